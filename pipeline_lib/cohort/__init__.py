@@ -1,0 +1,1 @@
+"""Patient groups and their survival. Tables in, tables out."""

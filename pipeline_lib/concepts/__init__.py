@@ -1,0 +1,1 @@
+"""Semantic maps: one concept, or none, for each patch."""

@@ -1,0 +1,1 @@
+"""Generate a synthetic study."""

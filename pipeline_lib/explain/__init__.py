@@ -1,0 +1,1 @@
+"""Symb-xMIL: which logical rule over concepts a model follows."""

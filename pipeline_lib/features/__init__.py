@@ -1,0 +1,1 @@
+"""Backbones, embedding, the zarr store and exchange with other tools."""

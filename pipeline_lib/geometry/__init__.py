@@ -1,0 +1,1 @@
+"""Annotation and cell files, and the shapes in them."""

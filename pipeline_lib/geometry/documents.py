@@ -1,0 +1,81 @@
+"""Parse XML and JSON from users, and say where it went wrong."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError
+
+import cramjam
+import orjson
+from defusedxml import DefusedXmlException, ElementTree
+from shapely.errors import ShapelyError
+
+from pipeline_lib.study.errors import StudyError
+
+LARGEST_XML, LARGEST_JSON = 2**29, 2**33
+DEEPEST_XML = 32
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What is needed of a slide to bring a file's coordinates into level-0 pixels."""
+
+    size: tuple[int, int] | None = None
+    bounds_origin: tuple[int, int] = (0, 0)
+    mpp: float | None = None
+    properties: dict[str, str] = field(default_factory=dict)
+
+    def offset(self, origin: str, *, from_qupath: bool) -> tuple[int, int]:
+        return self.bounds_origin if origin == "bounds" or (origin == "auto" and from_qupath) else (0, 0)
+
+    @property
+    def magnification(self) -> float | None:
+        stated = self.properties.get("openslide.objective-power")
+        if stated or self.mpp is None:
+            return float(stated) if stated else None
+        mpp = self.mpp
+        return min((2.5, 5.0, 10.0, 20.0, 40.0, 80.0), key=lambda power: max(power * mpp / 10, 10 / (power * mpp)))
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Turn the faults of a malformed file into one line that names it."""
+    try:
+        yield
+    except DefusedXmlException:
+        raise StudyError(f"{path}: XML entities are not accepted. Export the file again.") from None
+    except KeyError as error:
+        raise StudyError(f"{path}: cannot be read as {what}: {error} is missing. Export it again.") from None
+    except (
+        ValueError, TypeError, IndexError, AttributeError, ParseError, RecursionError, ShapelyError,
+        cramjam.DecompressionError,
+    ) as error:  # fmt: skip
+        raise StudyError(f"{path}: cannot be read as {what}: {error}. Export it again.") from None
+
+
+def read_xml(path: Path) -> Element:
+    _limit(path.stat().st_size, LARGEST_XML)
+    depth = 0
+    with path.open("rb") as file:
+        for event, element in ElementTree.iterparse(file, events=("start", "end")):  # noqa: B007
+            depth += 1 if event == "start" else -1
+            if depth > DEEPEST_XML:
+                raise ValueError(f"it is nested more than {DEEPEST_XML} deep")
+    return element
+
+
+def read_document(path: Path) -> Any:
+    """JSON, or JSON in one raw snappy block as CellViT writes it."""
+    _limit(path.stat().st_size, LARGEST_JSON)
+    content = path.read_bytes()
+    if path.suffix.lower() == ".snappy":
+        _limit(cramjam.snappy.decompress_raw_len(content), LARGEST_JSON)
+        content = bytes(cramjam.snappy.decompress_raw(content))
+    return orjson.loads(content.removeprefix(b"\xef\xbb\xbf"))
+
+
+def _limit(size: int, largest: int) -> None:
+    if size > largest:
+        raise ValueError(f"it is larger than {largest // 2**20:,} MB")

@@ -1,0 +1,1 @@
+"""Multiple-instance models, without any I/O."""

@@ -1,0 +1,62 @@
+"""Read a slide's patches in batches, on several threads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from pipeline_lib.geometry.patches import Patches
+from pipeline_lib.slides.slide import Slide
+from pipeline_lib.slides.source import DamagedRegion
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Batch:
+    indices: np.ndarray
+    """Which patches these are. Damaged ones are left out."""
+    pixels: np.ndarray
+    """N × size × size × 3, uint8."""
+
+
+class PatchReader:
+    """Fastest when patches are asked for in reading order, as `tiles` lists them."""
+
+    def __init__(self, slide: Slide, patches: Patches, size: int) -> None:
+        self.patches, self.size = patches, size
+        self._read = slide.source.reader(patches.side / size, rows=patches.side)
+
+    def read(self, indices: Iterable[int] | np.ndarray) -> Batch:
+        wanted = np.fromiter(indices, np.int64)
+        pixels = np.empty((len(wanted), self.size, self.size, 3), np.uint8)
+        side, kept = self.patches.side, []
+        for index, (x, y) in zip(wanted, self.patches.coords[wanted].tolist()):
+            try:
+                self._read((x, y, side, side), pixels[len(kept)])
+            except DamagedRegion:
+                continue
+            kept.append(index)
+        return Batch(np.array(kept, np.int64), pixels[: len(kept)])
+
+    def runs(self, length: int) -> list[range]:
+        return [range(start, min(start + length, len(self.patches))) for start in range(0, len(self.patches), length)]
+
+    def batches(self, length: int = 32, *, threads: int = 1) -> Iterator[Batch]:
+        return in_order(self.read, self.runs(length), threads=threads)
+
+
+def in_order(work: Callable[[Item], Result], items: Iterable[Item], *, threads: int) -> Iterator[Result]:
+    """Like `map`, working a bounded distance ahead of the consumer."""
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[Result]] = deque()
+        for item in items:
+            ahead.append(pool.submit(work, item))
+            if len(ahead) > 2 * threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()

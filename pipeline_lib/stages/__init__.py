@@ -1,0 +1,1 @@
+"""The workflow's jobs: each reads the stored results of earlier stages and writes its own."""

@@ -1,0 +1,113 @@
+"""The whole config, and messages for what is wrong with one."""
+
+import graphlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import Field, ValidationError, field_validator, model_validator
+
+from pipeline_lib.study.errors import StudyError, suggestion
+from pipeline_lib.study.settings.analysis import CohortSettings, ExplainSettings, ReportSettings
+from pipeline_lib.study.settings.base import Columns, Identifier, Section
+from pipeline_lib.study.settings.concepts import AnyMap, ClusterMap
+from pipeline_lib.study.settings.slides import FeatureSettings, TileSettings
+from pipeline_lib.study.settings.training import TrainSettings
+
+
+class Config(Section):
+    """The study. Relative paths start at the working directory."""
+
+    samples: str
+    """The sample sheet: one row per slide."""
+    clinical: str | None = None
+    """A table with one row per patient, joined on `patient_id`."""
+    columns: dict[str, Columns] = {}
+    """Our name: your column, in either table. A list takes the first that has a value; a number is a position."""
+    positive: str | None = None
+    """The class to explain. Default: the last in sorted order."""
+    results: str = "results"
+    """The folder for results."""
+    seed: int = Field(0, ge=0)
+    """The seed of every random choice."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` uses CUDA when present. `cpu` asks Slurm for no GPU."""
+    tiles: TileSettings = TileSettings()
+    features: FeatureSettings = FeatureSettings()
+    concepts: dict[Identifier, AnyMap] = Field({}, validate_default=True)
+    """Semantic maps by name. Default: `found: {source: clusters}`."""
+    train: TrainSettings = TrainSettings()
+    explain: ExplainSettings = ExplainSettings()
+    cohort: CohortSettings = CohortSettings()
+    report: ReportSettings = ReportSettings()
+
+    @field_validator("concepts", mode="before")
+    @classmethod
+    def _find_concepts_by_default(cls, maps: Any) -> Any:
+        return maps or {"found": ClusterMap(source="clusters")}
+
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _yaml_reads_yes_as_true(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, bool) else value
+
+    @model_validator(mode="after")
+    def _maps_build_on_each_other(self) -> Self:
+        for name, settings in self.concepts.items():
+            for parent in settings.parents:
+                if parent not in self.concepts:
+                    hint = suggestion(parent, self.concepts)
+                    raise ValueError(f'map "{name}" builds on "{parent}", which is not defined. {hint}')
+        try:
+            self.map_order()
+        except graphlib.CycleError as cycle:
+            raise ValueError(f"the maps {' -> '.join(cycle.args[1])} build on each other") from None
+        return self
+
+    def map_order(self) -> list[str]:
+        """The maps' names, each after those it builds on."""
+        parents = {name: settings.parents for name, settings in self.concepts.items()}
+        return list(graphlib.TopologicalSorter(parents).static_order())
+
+
+def parse_config(values: Mapping[str, Any]) -> Config:
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        raise StudyError(*(_describe(fault) for fault in error.errors())) from None
+
+
+def read_config(path: Path) -> Config:
+    try:
+        return parse_config(yaml.safe_load(path.read_bytes()))
+    except (OSError, yaml.YAMLError) as error:
+        raise StudyError(f"{path}: {' '.join(str(error).split())}") from None
+
+
+def _describe(fault: Mapping[str, Any]) -> str:
+    schema = Config.model_json_schema()
+    node, place = schema, []
+    for step in fault["loc"]:
+        keys = node.get("properties", {})
+        if "discriminator" in node:  # pydantic lists the chosen source or kind as if it were a key
+            node = {"$ref": node["discriminator"]["mapping"].get(step, "")}
+        else:
+            place.append(str(step))
+            node = keys.get(step) or next(iter(node.get("patternProperties", {}).values()), {})
+        node = schema["$defs"].get(node["$ref"].split("/")[-1], {}) if "$ref" in node else node
+    where = f"config, {'.'.join(place)}" if place else "config"
+    match fault["type"]:
+        case "extra_forbidden":
+            return f"{where}: unknown key. {suggestion(str(fault['loc'][-1]), keys)}"
+        case "missing":
+            return f"{where}: this key is required. Add it."
+        case "union_tag_invalid" | "union_tag_not_found":
+            key, known = node["discriminator"]["propertyName"], node["discriminator"]["mapping"]
+            given = fault["ctx"].get("tag", "")
+            return f'{where}: "{given}" is not a {key}. {suggestion(given, known)}'
+        case "string_pattern_mismatch":
+            return f"{where.removesuffix('.[key]')}: use up to 40 letters, digits, _ and - in this name."
+        case "value_error":
+            return f"{where}: {str(fault['ctx']['error']).rstrip('.')}."
+    return f"{where}: {fault['msg']}, not {fault['input']!r}."

@@ -1,0 +1,27 @@
+"""What all sections of the config share."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Columns = Annotated[list[int | str], BeforeValidator(_as_list)]
+Identifier = Annotated[str, StringConstraints(pattern=r"^\w[\w-]{0,39}$")]
+Share = Annotated[float, Field(ge=0, le=1)]
+MOST_CONCEPTS = 10
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_defaults(cls, value: Any) -> Any:
+        return {} if value is None else value

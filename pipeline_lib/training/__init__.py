@@ -1,0 +1,1 @@
+"""Folds, bags, the training loop and checkpoints."""
