@@ -20,7 +20,7 @@ class OpenSlideSource:
         self.properties = dict(self.slide.properties)
         self.downsamples = list(self.slide.level_downsamples)
         kinds = [value for key, value in self.properties.items() if "IlluminationType" in key or "SLIDE_TYPE" in key]
-        if "hamamatsu.Fluorescence" in self.properties or any("fluoresc" in kind.lower() for kind in kinds):
+        if any("fluoresc" in kind.lower() for kind in kinds):
             self.close()
             raise SlideError("fluorescence", "it is a fluorescence scan, and only brightfield RGB is supported")
 

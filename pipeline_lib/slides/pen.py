@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline_lib.slides.regions import disc, grown, small_parts
 
-SMALLEST_MARK_UM2, HALO_UM, WIDEST_STROKE_UM = 20_000, 150, 2500
+SMALLEST_MARK_UM2, HALO_UM, WIDEST_STROKE_UM = 20_000, 200, 2500
 
 
 def find_pen(density: Sequence[np.ndarray], coloured: np.ndarray, um_per_pixel: float) -> np.ndarray:
@@ -15,15 +15,15 @@ def find_pen(density: Sequence[np.ndarray], coloured: np.ndarray, um_per_pixel: 
     red, green, blue = density
     # Eosin and haematoxylin absorb green most, and DAB blue. Haematoxylin alone takes about as much red as green.
     green_or_blue = (red > 1.3 * green + 0.1) | ((red > green) & (green > 0.9) & (blue < 0.3 * red))
-    black = (red > 1.3) & (blue > 0.72 * green) & (blue < 1.25 * red) & (green > 1.3)
-    warm = (blue > 1.15) & (red < 0.2 * blue) & (blue > 0.72 * green) & ((green > 1.6) | (red < 0.07 * blue))
+    black = (red > 1.1) & (green > 1.2) & (blue > 0.71 * green) & (blue < 1.08 * green)
+    warm = (blue > 0.85) & (red < 0.27 * blue) & (blue > 0.69 * green)
     marks = cv2.morphologyEx((green_or_blue | black | warm).view(np.uint8), cv2.MORPH_OPEN, disc(min(1, 24 / um_per_pixel)))
     marks = (marks > 0) & ~small_parts(marks > 0, SMALLEST_MARK_UM2 / um_per_pixel**2)
     steps = max(1, round(HALO_UM / um_per_pixel))
     for seeds, halo in (
         (green_or_blue, (red > green + 0.02)),
-        (black, (red > 0.75) & (blue > 0.7 * green)),
-        (warm, coloured & (blue > 0.75 * green) & (red < 0.3 * blue)),
+        (black, (red > 0.7) & (blue > 0.68 * green)),
+        (warm, coloured & (blue > 0.68 * green) & (red < 0.36 * blue)),
     ):
         marks |= grown(marks & seeds, halo, steps)
     marks |= _even_strokes(green + blue + red, coloured & ~marks, um_per_pixel)

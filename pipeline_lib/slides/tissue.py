@@ -16,7 +16,7 @@ from pipeline_lib.slides.regions import disc, small_parts
 from pipeline_lib.study.errors import SlideError
 from pipeline_lib.study.settings.slides import TileSettings
 
-LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 0.02, 0.05
+LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 0.02, 0.035
 GAP_UM = 30
 
 
@@ -34,15 +34,25 @@ def segment(pixels: np.ndarray, um_per_pixel: float, settings: TileSettings = Ti
     density = cv2.split(cv2.LUT(pixels, table.astype(np.float32)[:, None]))
     strongest = np.maximum(np.maximum(*density[:2]), density[2])
     stain = strongest - np.minimum(np.minimum(*density[:2]), density[2])
+    stain[density[2] == strongest] *= 0.5  # mounting medium yellows; DAB is far stronger than that
     threshold = settings.threshold or _bounded_otsu(stain[::3, ::3])
     # A share of the absorbance must be colour: dark grey is never quite neutral.
-    coloured = (stain > threshold) & (stain > 0.17 * strongest) & (strongest > 0.03)
+    coloured = (stain > threshold) & (stain > 0.12 * strongest) & (strongest > 0.03)
     pen = find_pen(density, coloured, um_per_pixel) if settings.remove_pen else np.zeros_like(coloured)
     tissue = cv2.morphologyEx((coloured & ~pen).view(np.uint8), cv2.MORPH_CLOSE, disc(GAP_UM / um_per_pixel)) > 0
     tissue |= small_parts(~tissue, settings.max_hole_um2 / um_per_pixel**2, enclosed=True)
     tissue = cv2.morphologyEx((tissue & ~pen).view(np.uint8), cv2.MORPH_OPEN, disc(min(1, 16 / um_per_pixel))) > 0
     smallest = min(settings.min_area_um2 / um_per_pixel**2, tissue.size / 4)
-    return Segmentation(tissue & ~small_parts(tissue, smallest), pen, threshold)
+    return Segmentation(_firm_parts(tissue, stain > 2 * threshold, smallest), pen, threshold)
+
+
+def _firm_parts(tissue: np.ndarray, clearly_stained: np.ndarray, smallest: float) -> np.ndarray:
+    """Drop specks, and smears that barely pass the threshold anywhere."""
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(tissue.view(np.uint8))
+    area, clear = stats[:, cv2.CC_STAT_AREA], np.bincount(labels[clearly_stained], minlength=count)
+    firm = (area >= smallest) & ((clear > 0.02 * area) | (area > 0.1 * tissue.size))
+    firm[0] = False
+    return firm[labels]
 
 
 def _bounded_otsu(stain: np.ndarray) -> float:

@@ -25,7 +25,7 @@ class TileSettings(Section):
     min_tissue: float = Field(0.25, gt=0, le=1)
     """Share of a patch that must be tissue."""
     threshold: float | None = Field(None, gt=0, le=1)
-    """Stain level above which a pixel is tissue. Default: Otsu's, kept between 0.02 and 0.05."""
+    """Stain level above which a pixel is tissue. Default: Otsu's, kept between 0.02 and 0.035."""
     min_area_um2: float = Field(5_000, ge=0)
     """Smaller specks of tissue are dropped."""
     max_hole_um2: float = Field(30_000, ge=0)
@@ -59,8 +59,8 @@ class FeatureSettings(Section):
     """`auto` uses 16 bits where the hardware has them."""
     batch_size: int | None = Field(None, ge=1, le=4096)
     """Patches per batch. Default: 128 on a GPU, 4 per core on a CPU."""
-    compile: bool | Literal["auto"] = "auto"
-    """Compile the backbone. `auto` does so on a CPU where the work repays it."""
+    compile: bool = False
+    """Use `torch.compile`, which needs a C++ compiler and repays only long jobs. ResNets are fused without it."""
     folder: str | None = None
     """Where stores live, so that studies can share them. Default: `features` under `results`."""
     patch_size_level0: int | None = Field(None, ge=1)

@@ -1,0 +1,111 @@
+"""A frozen backbone made fast: uint8 patches in, features out."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
+
+from pipeline_lib.features.device import choose_device, choose_precision
+from pipeline_lib.features.networks import build_network
+from pipeline_lib.features.weights import Weights, fetch_weights
+from pipeline_lib.study.backbones import backbone_for
+from pipeline_lib.study.settings.slides import FeatureSettings
+
+GPU_BATCH = 128
+CPU_BATCH_PIXELS = 4 * 224**2  # activations then stay in a core's cache
+
+
+class Encoder:
+    """Call it with N × side × side × 3 uint8 pixels, from any number of threads."""
+
+    def __init__(
+        self, settings: FeatureSettings, *, size: int = 224, device: str = "auto", weights: Weights | None = None
+    ) -> None:
+        self.settings, self.size, self.device = settings, size, choose_device(device)
+        self.weights = weights or fetch_weights(settings)
+        backbone = backbone_for(settings)
+        self.dtype = choose_precision(settings.precision, self.device, on_gpu=backbone.half)
+        on_cpu, reduced = self.device.type == "cpu", self.dtype != torch.float32
+        # On a CPU, plain bfloat16 products are twice as fast as the fused attention kernel.
+        network = build_network(backbone, Path(self.weights.path), grid=settings.grid, fused_attention=not (on_cpu and reduced))
+        self.side = network.side or size
+        self.batch_size = settings.batch_size or (max(1, CPU_BATCH_PIXELS // self.side**2) if on_cpu else GPU_BATCH)
+        mean, std = settings.mean or network.normalisation[0], settings.std or network.normalisation[1]
+        self.description = {
+            "backbone": settings.backbone,
+            "repository": backbone.repository,
+            "weight_revision": self.weights.revision,
+            "pooling": backbone.pooling,
+            "normalisation": {"mean": list(mean), "std": list(std), "stain": settings.stain},
+            "precision": str(self.dtype).removeprefix("torch."),
+            "input_size": self.side,
+        }
+        self._scale = (1 / (255 * torch.tensor(std))).to(self.device).repeat(self.side)
+        self._shift = (-torch.tensor(mean) / torch.tensor(std)).to(self.device).repeat(self.side)
+        self._autocast = reduced and not network.is_resnet
+        self._fixed_batch = False
+        self._run = self._prepare(network)
+
+    def _prepare(self, network: Any) -> Callable[[Tensor], tuple[Tensor, ...]]:
+        run = fuse(network, inplace=True).to(self.dtype) if network.is_resnet else network
+        for module in run.modules():  # norms and the residual stream stay in float32
+            if isinstance(module, nn.Linear | nn.Conv2d):
+                module.to(self.dtype)
+        run = run.to(self.device, memory_format=torch.channels_last)
+        if self.device.type == "cuda":
+            torch.backends.cudnn.benchmark = self._fixed_batch = network.is_resnet
+        if self.settings.compile:
+            run = torch.compile(run)
+        elif network.is_resnet and self.device.type == "cpu" and self.dtype == torch.bfloat16:
+            run = self._fused(run)
+        else:
+            return run
+        self._run, self._fixed_batch = run, True
+        for _ in range(3):  # specialised on the first calls, which must not race
+            self(np.zeros((1, self.side, self.side, 3), np.uint8))
+        return run
+
+    def _fused(self, network: nn.Module) -> Any:
+        """oneDNN joins each convolution with its sum and ReLU: as fast as compiling, and ready in half a second."""
+        example = self._normalised(torch.zeros(self.batch_size, self.side, self.side, 3, dtype=torch.uint8))
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            torch.jit.enable_onednn_fusion(True)
+            return torch.jit.freeze(torch.jit.trace(network.eval(), example, check_trace=False))
+
+    def in_float32(self) -> "Encoder":
+        settings = self.settings.model_copy(update={"precision": "float32"})
+        return Encoder(settings, size=self.size, device=self.device.type, weights=self.weights)
+
+    def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
+        """The vectors, then the grids if they are stored: float16 after reduced precision, else float32."""
+        parts: list[list[np.ndarray]] = []
+        done = 0
+        while done < len(pixels):
+            length = self.batch_size
+            try:
+                parts.append(self._embed(pixels[done : done + length], length))
+                done += length
+            except torch.OutOfMemoryError:
+                if length == 1:
+                    raise
+                self.batch_size = length // 2
+        return [np.concatenate(outputs) for outputs in zip(*parts)]
+
+    def _embed(self, pixels: np.ndarray, length: int) -> list[np.ndarray]:
+        batch = torch.from_numpy(pixels)
+        if self._fixed_batch and len(batch) < length:
+            batch = torch.cat([batch, batch[:1].expand(length - len(batch), -1, -1, -1)])
+        if self.device.type == "cuda":
+            batch = batch.pin_memory().to(self.device, non_blocking=True)
+        stored = torch.float32 if self.dtype == torch.float32 else torch.float16
+        with torch.no_grad(), torch.autocast(self.device.type, self.dtype if self._autocast else None, self._autocast):
+            return [output[: len(pixels)].to(stored).cpu().numpy() for output in self._run(self._normalised(batch))]
+
+    def _normalised(self, batch: Tensor) -> Tensor:
+        rows = batch.flatten(2).float().mul_(self._scale).add_(self._shift)  # whole rows vectorise; three channels do not
+        return rows.to(self.dtype).view(batch.shape).permute(0, 3, 1, 2)

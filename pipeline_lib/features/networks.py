@@ -1,0 +1,130 @@
+"""Build a backbone from its weights, strictly, behind one interface."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from pipeline_lib.study.backbones import IMAGENET, Backbone, Channels
+from pipeline_lib.study.errors import StudyError
+from pipeline_lib.study.files import read_json, read_record
+
+TRANSFORMER_SIDE = 224
+
+
+class Network(nn.Module):
+    """Normalised images to one vector each, and to their feature grids (N × h × w × C) on request."""
+
+    normalisation: tuple[Channels, Channels]
+    side: int | None = None
+    """The input size, if the network needs one."""
+    is_resnet = False
+
+    def __init__(self, model: Any, backbone: Backbone, *, grid: bool) -> None:
+        super().__init__()
+        self.model, self.pooling, self.grid = model, backbone.pooling, grid
+
+    def _from_tokens(self, tokens: Tensor, prefix: int) -> tuple[Tensor, ...]:
+        vector, patches = tokens[:, 0], tokens[:, prefix:]
+        if self.pooling == "class+mean":
+            vector = torch.cat([vector.float(), patches.float().mean(1)], 1)
+        return (vector, patches.unflatten(1, (round(patches.shape[1] ** 0.5), -1))) if self.grid else (vector,)
+
+
+class TimmNetwork(Network):
+    def __init__(self, model: Any, backbone: Backbone, *, grid: bool) -> None:
+        super().__init__(model, backbone, grid=grid)
+        config = model.pretrained_cfg
+        self.normalisation = backbone.normalisation or (config["mean"], config["std"])
+        self.is_resnet = isinstance(model, timm.models.ResNet)
+        if hasattr(model, "num_prefix_tokens") or config.get("fixed_input_size") or backbone.stage:
+            self.side = getattr(getattr(model, "patch_embed", None), "img_size", config["input_size"])[-1]
+        if backbone.stage:
+            for later in range(backbone.stage + 1, 5):
+                setattr(model, f"layer{later}", nn.Identity())
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        hidden = self.model.forward_features(images)
+        if self.pooling != "native":
+            return self._from_tokens(hidden, self.model.num_prefix_tokens)
+        vector = self.model.forward_head(hidden, pre_logits=True)
+        if not self.grid:
+            return (vector,)
+        if hidden.ndim == 3:
+            return vector, self._from_tokens(hidden, getattr(self.model, "num_prefix_tokens", 0))[1]
+        return vector, hidden if getattr(self.model, "output_fmt", "NCHW") == "NHWC" else hidden.permute(0, 2, 3, 1)
+
+
+class TransformersNetwork(Network):
+    side = TRANSFORMER_SIDE
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        output = self.model(pixel_values=images)
+        hidden = output.last_hidden_state
+        if hidden.ndim == 4:
+            return (hidden.mean((2, 3)), hidden.permute(0, 2, 3, 1))[: 1 + self.grid]
+        return self._from_tokens(hidden, 1 + getattr(self.model.config, "num_register_tokens", 0))
+
+
+def build_network(backbone: Backbone, weights: Path, *, grid: bool = False, fused_attention: bool = True) -> Network:
+    build = _from_transformers if backbone.library == "transformers" else _from_timm
+    try:
+        return build(backbone, weights, grid, fused_attention).eval().requires_grad_(False)
+    except (RuntimeError, ValueError, KeyError, OSError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise StudyError(f"{weights}: these weights do not fit the backbone ({cause}). Check features.backbone.") from None
+
+
+def _from_timm(backbone: Backbone, weights: Path, grid: bool, fused_attention: bool) -> Network:
+    arguments = {"num_classes": 0, **backbone.arguments}
+    if backbone.swiglu:
+        arguments |= {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU}
+    if weights.is_dir():
+        if read_json(weights / "config.json")["architecture"].startswith("vit_"):
+            arguments["img_size"] = TRANSFORMER_SIDE
+        model = timm.create_model(f"local-dir:{weights}", pretrained=True, **arguments)
+    else:
+        model = timm.create_model(backbone.architecture or str(backbone.repository).removeprefix("timm/"), **arguments)
+        model.load_state_dict(_checkpoint(weights), strict=True)
+    for module in model.modules():
+        if hasattr(module, "fused_attn"):
+            module.fused_attn = fused_attention  # type: ignore[assignment]
+    return TimmNetwork(model, backbone, grid=grid)
+
+
+def _from_transformers(backbone: Backbone, weights: Path, grid: bool, fused_attention: bool) -> Network:
+    import transformers  # takes seconds
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    attention = {} if fused_attention else {"attn_implementation": "eager"}
+    model, report = transformers.AutoModel.from_pretrained(
+        weights, output_loading_info=True, dtype=torch.float32, trust_remote_code=False, **attention
+    )
+    if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
+        raise ValueError(f"{len(missing)} tensors are missing, such as {missing[0]}")
+    network = TransformersNetwork(model, backbone, grid=grid)
+    stated = read_record(weights / "preprocessor_config.json")
+    own = (stated["image_mean"], stated["image_std"]) if "image_mean" in stated else IMAGENET
+    network.normalisation = backbone.normalisation or own
+    return network
+
+
+class _Inert(dict):
+    """Stands in for the classes that a training framework pickled beside the weights, so that none of them runs."""
+
+    def __init__(self, *_: Any, **__: Any) -> None: ...
+
+
+def _checkpoint(path: Path) -> dict[str, Tensor]:
+    if path.suffix == ".safetensors":
+        state = load_file(path)
+    else:
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        with torch.serialization.safe_globals([(_Inert, name) for name in foreign]):
+            state = torch.load(path, map_location="cpu", weights_only=True)
+    named = {name.removeprefix("model.").removeprefix("resnet."): value for name, value in state.get("state_dict", state).items()}
+    return {name: value for name, value in named.items() if not name.startswith(("fc.", "head."))}

@@ -1,0 +1,20 @@
+"""The ProtoMIL paper's augmentations for pixels: rotation, flips and a change of stain."""
+
+import torch
+from torch import Tensor
+
+from pipeline_lib.slides.stain import REFERENCE_STAINS
+
+STAIN_JITTER = 0.15
+
+
+def augmented(pixels: Tensor, lengths: list[int]) -> Tensor:
+    """N × h × w × 3. Each patch gets one of the square's eight symmetries, and each bag its own stain strengths."""
+    pixels = pixels.float()
+    for mirrored in (lambda each: each.flip(1), lambda each: each.flip(2), lambda each: each.transpose(1, 2)):
+        pixels = torch.where(torch.rand(len(pixels), 1, 1, 1, device=pixels.device) < 0.5, mirrored(pixels), pixels)
+    stains = torch.tensor(REFERENCE_STAINS, dtype=torch.float32, device=pixels.device)
+    change = STAIN_JITTER * torch.randn(len(lengths), 1, 1, 2, device=pixels.device)
+    change = change.repeat_interleave(torch.tensor(lengths, device=pixels.device), 0)
+    density = -((pixels + 1) / 256).log()
+    return (256 * (-density - (density @ stains.pinverse() * change) @ stains).exp() - 1).clamp(0, 255)

@@ -1,0 +1,70 @@
+"""Train one model on one split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pipeline_lib.models.base import MILModel, Shapes
+from pipeline_lib.models.catalogue import build_model
+from pipeline_lib.models.protomil import ProtoMIL
+from pipeline_lib.study.settings.training import ModelSettings
+from pipeline_lib.training import prototypes
+from pipeline_lib.training.bags import Bag
+from pipeline_lib.training.trainer import Phase, Trainer
+
+STANDARDISE_ON_VALUES = 2**24
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: MILModel
+    record: dict[str, Any]
+    """The learning curve, validation scores and, for ProtoMIL, each prototype's neighbours."""
+
+
+def fit(
+    settings: ModelSettings,
+    training: Sequence[Bag],
+    validation: Sequence[Bag],
+    *,
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+    resume: Path | None = None,
+) -> Fitted:
+    """With `settings.search`, the candidate with the best validation loss. Progress is kept in the folder `resume`."""
+    best, tried = None, []
+    for at, candidate in enumerate(settings.candidates()):
+        fitted = _fit_one(candidate, training, validation, seed, device, resume and resume / f"{at}.pt")
+        tried.append({name: getattr(candidate, name) for name in settings.search} | fitted.record["validation"])
+        if best is None or fitted.record["validation"]["validation_loss"] < best.record["validation"]["validation_loss"]:
+            best = fitted
+    assert best is not None
+    return Fitted(best.model, best.record | {"search": tried})
+
+
+def _fit_one(
+    settings: ModelSettings, training: Sequence[Bag], validation: Sequence[Bag], seed: int, device: torch.device | str, resume: Path | None
+) -> Fitted:
+    torch.manual_seed(seed)
+    sample = _sample(training, np.random.default_rng(seed))
+    model = build_model(settings, Shapes(sample.shape[1:], 1 + max(bag.label for bag in training)))
+    model.encoder.standardise_like(torch.from_numpy(sample))
+    trainer = Trainer(model.to(device), training, validation, seed=seed, resume=resume)
+    if isinstance(model, ProtoMIL):
+        trainer.run(prototypes.schedule(model))
+    else:
+        trainer.run([Phase("training", [(list(model.parameters()), 1)], settings.epochs)])
+    state = trainer.state
+    record = {"history": state["history"], "validation": trainer.validate(), **state["notes"]}
+    return Fitted(model, record | {"seconds": state["seconds"], "loading_seconds": trainer.loading_seconds})
+
+
+def _sample(bags: Sequence[Bag], random: np.random.Generator) -> np.ndarray:
+    rows = max(1, STANDARDISE_ON_VALUES // bags[0].instances[:1].size)
+    chosen = [bags[at].instances for at in np.sort(random.permutation(len(bags))[: min(rows, 500)])]
+    each = max(1, rows // len(chosen))
+    return np.concatenate([instances[np.sort(random.permutation(len(instances))[:each])] for instances in chosen])

@@ -1,0 +1,204 @@
+"""The training loop: a schedule of phases, each stopped early on validation, and resumable after any epoch."""
+
+import copy
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import log_softmax
+from torch import nn
+
+from pipeline_lib.features.device import has_bfloat16
+from pipeline_lib.metrics.scores import auroc
+from pipeline_lib.models.base import MILModel, padded
+from pipeline_lib.study.errors import StudyError
+from pipeline_lib.study.files import atomic, seed_of
+from pipeline_lib.training.augment import augmented
+from pipeline_lib.training.bags import Bag
+from pipeline_lib.training.inference import batches_by_size, predict, tokens_of
+
+SAVE_EVERY_SECONDS = 30.0
+TOKENS_PER_STEP, PIXELS_PER_STEP = 10_240, 2**18
+FEWEST_STEPS_PER_EPOCH = 12
+REDUCED_PRECISION_FROM_TOKENS = 2048
+VALIDATION_PATCHES = 4
+"""Validation bags are cut to this many times `max_patches`."""
+SMALLEST_GAIN = 1e-3
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    rates: Sequence[tuple[Iterable[nn.Parameter], float]]
+    """What is trained, each with its multiple of the learning rate."""
+    epochs: int
+    embedded: bool = False
+    """Nothing before the tokens is trained, so they are computed once."""
+
+
+Step = Phase | Callable[["Trainer"], None]
+
+
+class Trainer:
+    def __init__(
+        self, model: MILModel, training: Sequence[Bag], validation: Sequence[Bag], *, seed: int, resume: Path | None = None
+    ) -> None:
+        self.model, self.settings, self.seed, self.resume = model, model.settings, seed, resume
+        self.training, self.validation = training, [self._capped(bag) for bag in validation]
+        counts = np.bincount([bag.label for bag in training], minlength=model.shapes.classes)
+        self.class_weights = torch.tensor(len(training) / (len(counts) * counts), dtype=torch.float32, device=model.device)
+        self.state: dict[str, Any] = {"step": 0, "phase": None, "history": [], "notes": {}, "seconds": 0.0}
+        """All that a resumed run needs, beside the weights."""
+        self.loading_seconds = 0.0
+        self._saved_at = self._started = time.monotonic()
+        if resume and resume.exists():
+            self.state = torch.load(resume, map_location=model.device, weights_only=True)
+            model.load_state_dict(self.state.pop("weights"))
+            self._started -= self.state["seconds"]
+
+    def _capped(self, bag: Bag) -> Bag:
+        most = VALIDATION_PATCHES * self.settings.max_patches
+        return bag if len(bag.instances) <= most else Bag(bag.name, _Thinned(bag, most), bag.label)
+
+    def run(self, schedule: Sequence[Step]) -> None:
+        for step in schedule[self.state["step"] :]:
+            torch.manual_seed(seed_of(self.seed, self.state["step"]))
+            self.model.eval()
+            self._train(step) if isinstance(step, Phase) else step(self)
+            self.state |= {"step": self.state["step"] + 1, "phase": None}
+            self._save()
+        self.model.eval().requires_grad_(False)
+
+    def validate(self, model: MILModel | None = None, bags: Sequence[Bag] | None = None) -> dict[str, float]:
+        """The class-balanced loss, by which all choices are made, and the AUROC. `bags` hold tokens."""
+        log_p = log_softmax(predict(model or self.model, bags or self.validation, embedded=bags is not None), axis=1)
+        labels = np.array([bag.label for bag in self.validation])
+        loss = np.mean([-log_p[labels == label, label].mean() for label in np.unique(labels)])
+        if not np.isfinite(loss):
+            raise StudyError("Training diverged: the validation loss is not a number. Lower the learning_rate.")
+        return {"validation_loss": float(loss), "validation_auroc": auroc(labels, np.exp(log_p))}
+
+    def _train(self, phase: Phase) -> None:
+        model, settings = self.model, self.settings
+        training, validation = self.training, None
+        if phase.embedded:
+            training, validation = self._embedded(self.training), self._embedded(self.validation)
+        optimizer = self._optimizer(phase)
+        average = copy.deepcopy(model)
+        now = self.state["phase"]
+        if now is None:
+            loss = self.validate(average, validation)["validation_loss"]
+            now = {"epoch": 0, "steps": 0, "gained_at": 0, "best_loss": loss, "best": copy.deepcopy(model.state_dict())}
+            if not self.state["history"]:  # untrained weights are no candidate, however cautious their guesses
+                now["best_loss"] = float("inf")
+        else:
+            optimizer.load_state_dict(now["optimizer"])
+            average.load_state_dict(now["average"])
+        while now["epoch"] < phase.epochs and now["epoch"] - now["gained_at"] < settings.patience:
+            loss = self._epoch(training, phase, optimizer, average, now)
+            now["epoch"] += 1
+            scores = self.validate(average, validation)
+            self.state["history"].append({"phase": phase.name, "epoch": now["epoch"], "training_loss": loss, **scores})
+            if scores["validation_loss"] < now["best_loss"] - SMALLEST_GAIN:
+                now["gained_at"] = now["epoch"]
+            if scores["validation_loss"] < now["best_loss"]:
+                now |= {"best_loss": scores["validation_loss"], "best": copy.deepcopy(average.state_dict())}
+            self.state["phase"] = now | {"optimizer": optimizer.state_dict(), "average": average.state_dict()}
+            self._save()
+        model.load_state_dict(now["best"])
+
+    def _embedded(self, bags: Sequence[Bag]) -> list[Bag]:
+        return [Bag(bag.name, tokens_of(self.model, bag.instances).cpu().numpy(), bag.label) for bag in bags]
+
+    def _optimizer(self, phase: Phase) -> torch.optim.Optimizer:
+        settings = self.settings
+        groups: list[dict[str, Any]] = [{"params": list(part), "lr": settings.learning_rate * rate} for part, rate in phase.rates]
+        self.model.requires_grad_(False)
+        for parameter in (parameter for group in groups for parameter in group["params"]):
+            parameter.requires_grad_()
+        if settings.optimizer == "sgd":
+            return torch.optim.SGD(groups, momentum=0.9, weight_decay=settings.weight_decay)
+        return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+
+    def _epoch(
+        self, bags: Sequence[Bag], phase: Phase, optimizer: torch.optim.Optimizer, average: MILModel, now: dict[str, Any]
+    ) -> float:
+        model, settings, device = self.model.train(), self.settings, self.model.device
+        seed = seed_of(self.seed, self.state["step"], now["epoch"])
+        torch.manual_seed(seed)
+        pixels = settings.instances == "pixels" and not phase.embedded
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        averaged = [mean for mean, parameter in zip(average.parameters(), model.parameters()) if parameter.requires_grad]
+        total = torch.zeros((), device=device)
+        for instances, lengths, labels in self._batches(bags, np.random.default_rng(seed), pixels=pixels):
+            batch, targets = torch.from_numpy(instances).to(device), torch.tensor(labels, device=device)
+            reduced = has_bfloat16(device) and (pixels or max(lengths) * len(lengths) >= REDUCED_PRECISION_FROM_TOKENS)
+            with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
+                batch = augmented(batch, lengths) if pixels and settings.augment else batch
+                tokens = batch if phase.embedded else model.embed(batch)
+                losses = model.loss(*padded(tokens, lengths), targets) * self.class_weights[targets]
+            optimizer.zero_grad()
+            losses.mean().backward()
+            if settings.clip:
+                nn.utils.clip_grad_norm_(trained, settings.clip, foreach=True)
+            optimizer.step()
+            now["steps"] += 1
+            with torch.no_grad():
+                torch._foreach_lerp_(averaged, trained, max(1 - settings.averaging, 4 / (3 + now["steps"])))
+                total += losses.sum()
+        return total.item() / len(bags)
+
+    def _batches(self, bags: Sequence[Bag], random: np.random.Generator, *, pixels: bool) -> Iterable[Any]:
+        """Bags of like size go together, to save padding. The next batch loads while this one trains."""
+        settings = self.settings
+        full = np.array([len(bag.instances) for bag in bags])
+        least = np.minimum(np.maximum(settings.min_patches, full // 4), full)
+        sizes = np.minimum(np.rint(least * (full / least) ** random.random(len(bags))), settings.max_patches).astype(int)
+        order = np.argsort(sizes * random.uniform(1, 3, len(bags)), kind="stable").tolist()
+        per_step = int(np.clip(len(bags) // FEWEST_STEPS_PER_EPOCH, 1, settings.batch_size))
+        tokens = PIXELS_PER_STEP // int(np.prod(self.model.shapes.instance[:2])) if pixels else TOKENS_PER_STEP
+        batches = batches_by_size(sizes.tolist(), order, bags=per_step, tokens=tokens)
+
+        def load(batch: list[int]) -> tuple[np.ndarray, list[int], list[int]]:
+            rows = [slice(None) if sizes[at] == full[at] else np.sort(random.choice(full[at], sizes[at], False)) for at in batch]
+            instances = np.concatenate([bags[at].instances[chosen] for at, chosen in zip(batch, rows)])
+            return instances, sizes[batch].tolist(), [bags[at].label for at in batch]
+
+        batches = [batches[at] for at in random.permutation(len(batches))]
+        if sizes.mean() < 256 and all(isinstance(bag.instances, np.ndarray) for bag in bags):
+            yield from map(load, batches)  # quicker than handing it to a thread
+            return
+        with ThreadPoolExecutor(1) as loader:
+            coming = loader.submit(load, batches[0])
+            for following in [*batches[1:], None]:
+                asked = time.monotonic()
+                loaded = coming.result()
+                self.loading_seconds += time.monotonic() - asked
+                coming = loader.submit(load, following) if following else coming
+                yield loaded
+
+    def _save(self) -> None:
+        self.state["seconds"] = time.monotonic() - self._started
+        if self.resume and time.monotonic() - self._saved_at >= SAVE_EVERY_SECONDS:
+            with atomic(self.resume) as scratch, scratch.open("wb") as file:
+                torch.save(self.state | {"weights": self.model.state_dict()}, file)
+            self._saved_at = time.monotonic()
+
+
+@dataclass(frozen=True)
+class _Thinned:
+    """Evenly spaced patches of a very large bag."""
+
+    bag: Bag
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        return self.bag.instances[np.linspace(0, len(self.bag.instances) - 1, self.count).astype(int)[rows]]
