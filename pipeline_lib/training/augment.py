@@ -13,6 +13,10 @@ def augmented(pixels: Tensor, lengths: list[int]) -> Tensor:
     pixels = pixels.float()
     for mirrored in (lambda each: each.flip(1), lambda each: each.flip(2), lambda each: each.transpose(1, 2)):
         pixels = torch.where(torch.rand(len(pixels), 1, 1, 1, device=pixels.device) < 0.5, mirrored(pixels), pixels)
+    return restained(pixels, lengths)
+
+
+def restained(pixels: Tensor, lengths: list[int]) -> Tensor:
     stains = torch.tensor(REFERENCE_STAINS, dtype=torch.float32, device=pixels.device)
     change = STAIN_JITTER * torch.randn(len(lengths), 1, 1, 2, device=pixels.device)
     change = change.repeat_interleave(torch.tensor(lengths, device=pixels.device), 0)

@@ -1,0 +1,160 @@
+"""From symbolic vectors and a table of patients to the cohort's tables."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.cluster import hierarchy
+from sklearn.metrics import adjusted_rand_score
+
+from pipeline_lib.cohort.associations import association, compare_covariate, cross_table
+from pipeline_lib.cohort.clustering import CannotCluster, Clustering, cluster_patients, positive_like
+from pipeline_lib.cohort.permutation import holm, permutation_test
+from pipeline_lib.cohort.survival import compare_survival, further_cox, kaplan_meier
+from pipeline_lib.study.settings.analysis import CohortSettings
+
+SURVIVAL_COLUMNS = [
+    *("grouping", "patients", "events", "hazard_ratio", "z", "p_logrank", "p_permutation", "p_permutation_adjusted"),
+    *("low", "high", "p_cox", "p_cox_one_sided", "p_proportional_hazards", "in_group", "cohort", "reason"),
+]
+CLUSTER_COLUMNS = ["model", "map", "patient_id", "cluster", "positive_like", "label", "cohort", "pc1", "pc2"]
+DENDROGRAM_LEAVES = 60
+
+
+@dataclass(frozen=True)
+class Symbolic:
+    """One model's vectors over one map: a row per patient who has a rule, and a column per query."""
+
+    model: str
+    map: str
+    vectors: pd.DataFrame
+    without_negation: list[str]
+    absent: pd.Series
+    """For each patient, the concepts that none of their slides holds."""
+
+
+@dataclass
+class CohortAnalysis:
+    """`patients` is indexed by id, with `label`, `fold`, `site`, `cohort`, `time` and `event`; `covariates` likewise."""
+
+    patients: pd.DataFrame
+    covariates: pd.DataFrame
+    positive: str
+    settings: CohortSettings
+    seed: int = 0
+    rows: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
+    facts: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = {name: pd.DataFrame(rows) for name, rows in self.rows.items() if rows}
+        tables["clusters"] = pd.DataFrame(self.rows["clusters"], columns=CLUSTER_COLUMNS)
+        if "survival" in tables:
+            survival = tables["survival"] = tables["survival"].reindex(columns=SURVIVAL_COLUMNS)
+            by_cohort = survival["p_permutation"].groupby(survival["cohort"].fillna(""))
+            survival["p_permutation_adjusted"] = by_cohort.transform(lambda p: holm(p.to_numpy(float)))
+        return tables
+
+    def add_label(self) -> None:
+        labelled = self.patients[self.patients["label"].notna()]
+        for cohort, patients in self._followed_up(labelled.assign(group=labelled["label"] == self.positive)):
+            self._survival({"grouping": "label", "cohort": cohort}, patients)
+
+    def add_symbolic(self, symbolic: Symbolic) -> None:
+        patients, names = self.patients.loc[symbolic.vectors.index], {"model": symbolic.model, "map": symbolic.map}
+        facts = self.facts[f"{symbolic.model}/{symbolic.map}"] = {"undetermined": len(self.patients) - len(patients)}
+        if self.settings.only is not None:
+            patients = patients[patients["label"] == self.settings.only]
+        vectors, internal = symbolic.vectors.loc[patients.index], patients["cohort"].isna().to_numpy()
+        try:
+            found = cluster_patients(vectors.to_numpy(), internal, self.settings, seed=self.seed)
+        except CannotCluster as error:
+            facts["reason"] = str(error)
+            for cohort, _ in self._followed_up(self.patients):
+                self.rows["survival"].append({"grouping": "/".join(names.values()), "cohort": cohort, "reason": str(error)})
+            return
+        patients = patients.assign(cluster=found.clusters, group=self._like(found.clusters, patients), absent_concepts=symbolic.absent)
+        listed = patients.assign(**names, patient_id=patients.index, positive_like=patients["group"], pc1=found.plane[:, 0], pc2=found.plane[:, 1])
+        self.rows["clusters"] += listed[CLUSTER_COLUMNS].to_dict("records")
+        facts |= {"k": found.k, "silhouettes": found.silhouettes, "variance": found.variance}
+        facts["dendrogram"] = _dendrogram(found)
+        self._stability(names, found, patients, vectors[symbolic.without_negation])
+        self._describe(names, patients[internal], vectors[internal])
+        for cohort, followed in self._followed_up(patients):
+            self._symbolic_survival({"grouping": "/".join(names.values()), "cohort": cohort}, followed)
+
+    def _like(self, clusters: np.ndarray, patients: pd.DataFrame) -> np.ndarray:
+        counted = (patients["cohort"].isna() & patients["label"].notna()).to_numpy()
+        return positive_like(clusters, (patients["label"] == self.positive).to_numpy(), counted, self.settings.positive_share)
+
+    def _stability(self, names: dict[str, str], found: Clustering, patients: pd.DataFrame, plain: pd.DataFrame) -> None:
+        variants = {f"k = {k}": found.by_k[k] for k in (found.k - 1, found.k + 1) if k in found.by_k}
+        settings, internal = self.settings.model_copy(update={"k": found.k, "max_k": 2}), patients["cohort"].isna().to_numpy()
+        with suppress(CannotCluster):
+            variants["without negation"] = cluster_patients(plain.to_numpy(), internal, settings, seed=self.seed).clusters
+        for variant, clusters in variants.items():
+            same = np.mean((self._like(clusters, patients) == patients["group"])[internal])
+            rand = adjusted_rand_score(found.clusters[internal], clusters[internal])
+            self.rows["cluster_stability"].append(names | {"variant": variant, "same_group": same, "adjusted_rand": rand})
+
+    def _describe(self, names: dict[str, str], patients: pd.DataFrame, vectors: pd.DataFrame) -> None:
+        for cluster, members in patients.groupby("cluster"):
+            best = vectors.loc[members.index].mean().round(9).sort_values(ascending=False, kind="stable")
+            size = {"cluster": cluster, "patients": len(members), "positives": int((members["label"] == self.positive).sum())}
+            rules = {"rule": best.index[0], "mean_score": best.iloc[0], "next_rules": "; ".join(best.index[1:3])}
+            self.rows["cluster_rules"].append(names | size | {"positive_like": bool(members["group"].iloc[0])} | rules)
+        compared = {name: self.covariates[name].loc[patients.index] for name in self.settings.compare}
+        for name, column in (dict(patients[["label", "fold", "site", "absent_concepts"]].items()) | compared).items():
+            if column.notna().any():
+                table = cross_table(patients["cluster"], column)
+                self.rows["cluster_associations"].append(names | {"column": name} | association(table))
+                for (cluster, value), count in table.stack().items():
+                    self.rows["cluster_crosstabs"].append(names | {"column": name, "value": str(value), "cluster": cluster, "patients": count})
+        for name, column in compared.items():
+            for among, members in (("all", patients), *patients.groupby("label")):
+                comparison = compare_covariate(members["group"], column.loc[members.index])
+                self.rows["covariates"].append(names | {"column": name, "among": among} | comparison)
+
+    @staticmethod
+    def _followed_up(patients: pd.DataFrame) -> Iterator[tuple[str | None, pd.DataFrame]]:
+        followed = patients.dropna(subset=["time", "event"])
+        for cohort, members in followed.groupby(followed["cohort"].fillna("")):
+            yield cohort or None, members
+
+    def _survival(self, names: dict[str, Any], patients: pd.DataFrame) -> dict[str, Any]:
+        result = names | compare_survival(patients, direction=self.settings.direction)
+        self.rows["survival"].append(result)
+        self._curves(names | {"by": "group"}, patients)
+        if self.settings.adjust and not result["reason"]:
+            adjusted = further_cox(patients, covariates=self.covariates.loc[patients.index, self.settings.adjust])
+            self.rows["cox"].append(names | {"model": f"adjusted for {', '.join(self.settings.adjust)}"} | adjusted)
+        return result
+
+    def _curves(self, names: dict[str, Any], patients: pd.DataFrame) -> None:
+        for group, members in patients.groupby("group"):
+            self.rows["kaplan_meier"] += kaplan_meier(members).assign(**names, in_group=bool(group)).to_dict("records")
+
+    def _symbolic_survival(self, names: dict[str, Any], patients: pd.DataFrame) -> None:
+        result, settings = self._survival(names, patients), self.settings
+        labelled = patients[patients["label"].notna()]
+        labelled = labelled.assign(group=labelled["label"] == self.positive)
+        self._curves(names | {"by": "label"}, labelled)
+        self.rows["cox"].append(names | {"model": "label, on the same patients"} | compare_survival(labelled, direction=settings.direction))
+        if result["reason"]:
+            return
+        self.rows["cox"].append(names | {"model": "stratified by label"} | further_cox(patients, by_label=True))
+        columns = (patients["time"].to_numpy(float), patients["event"].to_numpy(bool), patients["group"].to_numpy(bool))
+        test = permutation_test(*columns, pd.factorize(patients["label"])[0], draws=settings.permutations, direction=settings.direction, seed=self.seed)
+        result["p_permutation"] = test.p
+        counts, edges = np.histogram(test.null[np.isfinite(test.null)].round(6), bins=40)
+        self.rows["permutation_null"] += [names | {"z_from": low, "z_to": high, "draws": count} for low, high, count in zip(edges, edges[1:], counts)]
+
+
+def _dendrogram(found: Clustering) -> dict[str, Any]:
+    """The lines of the top of Ward's tree, and the height at which it has k branches."""
+    tree = hierarchy.dendrogram(found.linkage, DENDROGRAM_LEAVES, "lastp", no_plot=True)
+    cut = float(found.linkage[-found.k : len(found.linkage) - found.k + 2, 2].mean())
+    return {"x": tree["icoord"], "y": tree["dcoord"], "cut": cut}

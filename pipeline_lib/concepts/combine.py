@@ -1,0 +1,15 @@
+"""Pairs of concepts from two maps."""
+
+import numpy as np
+
+from pipeline_lib.concepts.maps import NONE, SlideConcepts, SlideInput, among, new_names
+from pipeline_lib.study.settings.concepts import CombinedMap
+
+
+def assign(settings: CombinedMap, slide: SlideInput) -> SlideConcepts:
+    first, second = (slide.parents[name] for name in settings.maps)
+    pairs = [f"{one}-{other}" for one in first.names for other in second.names]
+    codes = np.where((first.codes == NONE) | (second.codes == NONE), NONE, first.codes * len(second.names) + second.codes)
+    final = new_names(pairs, settings)
+    kept = [new if not settings.keep or among([old, new or old], settings.keep) else None for old, new in zip(pairs, final)]
+    return SlideConcepts(codes, pairs).recoded(kept)

@@ -1,0 +1,99 @@
+"""A slide's concepts, what a source is given to find them, and a whole map on disk."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_lib.features.store import Store
+from pipeline_lib.geometry.documents import Frame
+from pipeline_lib.geometry.patches import Patches
+from pipeline_lib.study.arrays import Arrays
+from pipeline_lib.study.errors import StudyError
+from pipeline_lib.study.settings.concepts import MapSettings
+from pipeline_lib.study.values import common_spellings, name_key, natural_order
+
+NONE = -1
+
+
+class NoConcepts(Exception):
+    """This slide gets none from this map. The message says why, and the report repeats it."""
+
+
+@dataclass(frozen=True)
+class SlideConcepts:
+    codes: np.ndarray
+    """Each patch's index into `names`, or NONE."""
+    names: list[str]
+
+    def recoded(self, new_names: Sequence[str | None], order: list[str] | None = None) -> "SlideConcepts":
+        """Give each name a new one. Equal names merge, and None drops."""
+        order = order or natural_order(name for name in new_names if name is not None)
+        table = np.array([order.index(name) if name in order else NONE for name in new_names] + [NONE], np.int16)
+        return SlideConcepts(table[self.codes], order)
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes[self.codes != NONE], minlength=len(self.names))
+
+
+@dataclass(frozen=True)
+class SlideInput:
+    slide_id: str
+    store: Store
+    file: Path | None = None
+    frame: Frame = field(default_factory=Frame)
+    patient_id: str = ""
+    lesion_free: bool = False
+    """The slide's class says that it has no lesion to outline."""
+    fitted: Arrays | None = None
+    parents: Mapping[str, SlideConcepts] = field(default_factory=dict)
+
+    @property
+    def patches(self) -> Patches:
+        patches = self.store.patches
+        if patches is None or not self.store.attributes.get("in_level0", True):
+            raise StudyError(
+                "The imported features do not say where on the slide their patches lie, which this map needs. "
+                'Give the sheet a "coords" column (CLAM) or "mpp" (STAMP), or set features.patch_size_level0.'
+            )
+        return patches
+
+    def require_file(self) -> Path:
+        if self.file is None:
+            raise NoConcepts("it has no file for this map")
+        return self.file
+
+
+def among(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
+    keys = set(map(name_key, wanted))
+    return [name for name in names if name_key(name) in keys]
+
+
+def new_names(names: Sequence[str], settings: MapSettings) -> list[str | None]:
+    """What `rename` and `ignore` make of each name."""
+    renamed = {name_key(old): new for old, new in settings.rename.items()}
+    final = [renamed.get(name_key(name), name) for name in names]
+    spelling = common_spellings(final)
+    return [None if among([old, new], settings.ignore) else spelling[new] for old, new in zip(names, final)]
+
+
+class ConceptMap:
+    """One map over the whole study, with one list of names for all slides."""
+
+    def __init__(self, shards: Iterable[Path]) -> None:
+        self._shards = [Arrays(path) for path in shards]
+        self._shard_of = {slide: shard for shard in self._shards for slide in shard}
+        self.facts = {slide: facts for shard in self._shards for slide, facts in shard.facts.items()}
+        self._spelling = common_spellings(name for facts in self.facts.values() for name in facts["names"])
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The concepts that some patch has."""
+        pairs = (pair for facts in self.facts.values() for pair in zip(facts["names"], facts["counts"]))
+        return natural_order(self._spelling[name] for name, count in pairs if count)
+
+    def __getitem__(self, slide: str) -> SlideConcepts:
+        own = SlideConcepts(self._shard_of[slide][slide], self.facts[slide]["names"])
+        return own.recoded([self._spelling[name] for name in own.names], self.names)

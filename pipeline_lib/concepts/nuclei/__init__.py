@@ -1,0 +1,1 @@
+"""The built-in nucleus detector and classifier."""
