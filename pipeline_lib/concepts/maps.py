@@ -11,7 +11,6 @@ from pipeline_lib.features.store import Store
 from pipeline_lib.geometry.documents import Frame
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.study.arrays import Arrays
-from pipeline_lib.study.errors import StudyError
 from pipeline_lib.study.settings.concepts import MapSettings
 from pipeline_lib.study.values import common_spellings, name_key, natural_order
 
@@ -52,13 +51,7 @@ class SlideInput:
 
     @property
     def patches(self) -> Patches:
-        patches = self.store.patches
-        if patches is None or not self.store.attributes.get("in_level0", True):
-            raise StudyError(
-                "The imported features do not say where on the slide their patches lie, which this map needs. "
-                'Give the sheet a "coords" column (CLAM) or "mpp" (STAMP), or set features.patch_size_level0.'
-            )
-        return patches
+        return self.store.placed_patches()
 
     def require_file(self) -> Path:
         if self.file is None:
@@ -93,6 +86,11 @@ class ConceptMap:
         """The concepts that some patch has."""
         pairs = (pair for facts in self.facts.values() for pair in zip(facts["names"], facts["counts"]))
         return natural_order(self._spelling[name] for name, count in pairs if count)
+
+    def counts(self, slide: str) -> dict[str, int]:
+        """Patches of each concept that the slide has."""
+        own = {self._spelling[name]: count for name, count in zip(self.facts[slide]["names"], self.facts[slide]["counts"])}
+        return {name: own[name] for name in self.names if own.get(name)}
 
     def __getitem__(self, slide: str) -> SlideConcepts:
         own = SlideConcepts(self._shard_of[slide][slide], self.facts[slide]["names"])

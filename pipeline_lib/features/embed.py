@@ -1,5 +1,6 @@
 """From a slide's patches to its store."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +31,7 @@ def embed_slide(
     progress: Callable[[int], object] = lambda patches: None,
 ) -> Store:
     """Patches that cannot be decoded are left out, and counted in the attribute `damaged`."""
+    started = time.monotonic()
     try:
         with writing_store(path) as store, _one_torch_thread():
             kept = 0
@@ -42,7 +44,7 @@ def embed_slide(
                 raise SlideError("damaged", "none of its patches can be decoded")
             scale = {"patch_size_level0": patches.side, "mpp": slide.mpp * patches.side / encoder.size}
             store.attributes |= {**encoder.description, **scale, "slide_mpp": slide.mpp, "patch_size": encoder.size}
-            store.attributes |= {"damaged": len(patches) - kept, **attributes}
+            store.attributes |= {"damaged": len(patches) - kept, "seconds": time.monotonic() - started, **attributes}
     except NotFinite:
         if encoder.dtype == torch.float32:
             raise SlideError("not finite", "the backbone gave infinite or undefined features, in float32 too") from None

@@ -100,6 +100,16 @@ class Store:
         coords, side = self.coords, self.attributes["patch_size_level0"]
         return None if coords is None or side is None else Patches(coords, side)
 
+    def placed_patches(self) -> Patches:
+        """The patches, for work that must find them on the slide."""
+        patches = self.patches
+        if patches is None or not self.attributes.get("in_level0", True):
+            raise StudyError(
+                "The imported features do not say where on the slide their patches lie. "
+                'Give the sheet a "coords" column (CLAM) or "mpp" (STAMP), or set features.patch_size_level0.'
+            )
+        return patches
+
 
 def _chunk(folder: Path, dimensions: int) -> Path:
     return folder / ("c" + ".0" * dimensions)

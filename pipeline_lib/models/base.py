@@ -23,6 +23,8 @@ class MILModel(nn.Module):
     Explanations score many subsets of one bag, and embed it only once.
     """
 
+    head: nn.Linear
+
     def __init__(self, settings: ModelSettings, shapes: Shapes) -> None:
         super().__init__()
         self.settings, self.shapes = settings, shapes
@@ -46,7 +48,10 @@ class MILModel(nn.Module):
 
     def loss(self, tokens: Tensor, mask: Tensor | None, labels: Tensor) -> Tensor:
         """One value per bag."""
-        return functional.cross_entropy(self.pool(tokens, mask).float(), labels, reduction="none")
+        return self.cross_entropy(self.pool(tokens, mask), labels)
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(logits.float(), labels, reduction="none", label_smoothing=self.settings.label_smoothing)
 
     def relevance(self, tokens: Tensor, target: int) -> Tensor:
         """Each patch's signed share in the log-odds of `target`, for one bag's N × width tokens."""

@@ -20,8 +20,6 @@ class GatedAttention(nn.Module):
 class WeightedPooling(MILModel):
     """Logits are a linear map of a softmax-weighted mean, so they split exactly over patches and over concepts."""
 
-    head: nn.Linear
-
     def scores_and_values(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 

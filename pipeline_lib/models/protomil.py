@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from pipeline_lib.models.base import Shapes, masked_softmax
 from pipeline_lib.models.instances import Dropout
@@ -32,7 +31,8 @@ class ProtoMIL(WeightedPooling):
         first, second = nn.Linear(self.encoder.channels, width), nn.Linear(width, width)
         self.add_on = nn.Sequential(first, nn.ReLU(), Dropout(settings.dropout), second, nn.Sigmoid())
         with torch.no_grad():
-            self.part = min(settings.part_size, *self.encoder(torch.zeros(1, *shapes.instance)).shape[1:3])
+            self.cells = tuple(self.encoder(torch.zeros(1, *shapes.instance)).shape[1:3])
+        self.part = min(settings.part_size, *self.cells)
         self.prototypes = nn.Parameter(torch.rand(count, self.part**2 * width))
         self.gate = GatedAttention(count, max(1, count // 2))
         self.head = nn.Linear(count, shapes.classes, bias=False)
@@ -48,6 +48,12 @@ class ProtoMIL(WeightedPooling):
         """N × rows × columns × (part² · width): every window of every patch, in the prototypes' space."""
         latent = self.add_on(self.encoder(instances)).float()
         return latent if self.part == 1 else latent.unfold(1, self.part, 1).unfold(2, self.part, 1).flatten(3)
+
+    def part_box(self, place: int) -> list[float]:
+        """Left, top, width and height of a window, as shares of the patch."""
+        (rows, columns), part = self.cells, self.part
+        row, column = divmod(place, columns - part + 1)
+        return [column / columns, row / rows, part / columns, part / rows]
 
     def distance_maps(self, parts: Tensor) -> Tensor:
         """N × rows × columns × prototypes. In float32, as the similarity resolves distances down to 1e-4."""
@@ -76,7 +82,7 @@ class ProtoMIL(WeightedPooling):
         )
         cross_class = self.head.weight[~self._own(torch.arange(self.shapes.classes, device=labels.device))]
         return (
-            functional.cross_entropy(logits, labels, reduction="none")
+            self.cross_entropy(logits, labels)
             + self.settings.cluster_weight * cluster
             - self.settings.separation_weight * separation
             + CROSS_CLASS_PENALTY * cross_class.abs().sum()

@@ -29,7 +29,7 @@ class Segmentation:
 
 def segment(pixels: np.ndarray, um_per_pixel: float, settings: TileSettings = TileSettings()) -> Segmentation:
     """`pixels` is RGB, best at 4 to 32 µm per pixel."""
-    _refuse_fluorescence(pixels)
+    refuse_fluorescence(pixels)
     table = np.log(_glass(pixels) + 4) - np.log(np.arange(256)[:, None] + 4)
     density = cv2.split(cv2.LUT(pixels, table.astype(np.float32)[:, None]))
     strongest = np.maximum(np.maximum(*density[:2]), density[2])
@@ -75,7 +75,7 @@ def _glass(pixels: np.ndarray) -> np.ndarray:
     return np.full(3, 255.0)
 
 
-def _refuse_fluorescence(pixels: np.ndarray) -> None:
+def refuse_fluorescence(pixels: np.ndarray) -> None:
     sample = pixels[::4, ::4].reshape(-1, 3)
     darkest = sample.min(axis=1)
     darkest = darkest[darkest < 255]

@@ -69,17 +69,11 @@ def problems_of(config: Config, sheet: Sheet, stages: set[str]) -> Iterator[str]
 
 
 def _file_problems(config: Config, samples: list[Sample], columns: list[str]) -> Iterator[str]:
-    owners: dict[tuple[int, int], Sample] = {}
     for sample in samples:
         for column in (column for column in columns if column in sample.files):
             name = sample.files[column]
             if not os.path.isfile(name):  # noqa: PTH113 - several times faster, on 10,000 rows
                 yield f'{sample.place}: the file in "{column}" does not exist: {name}. Correct the path.'
-            elif column == ("features" if "features" in sample.files else "path"):
-                stat = os.stat(name)  # noqa: PTH116
-                first = owners.setdefault((stat.st_dev, stat.st_ino), sample)
-                if first.files[column] == name and first is not sample:
-                    yield f'{sample.place}: "{sample.slide_id}" is the same file as "{first.slide_id}". Keep one.'
         if config.tiles.centre == "cells" and "cells" not in sample.files:
             yield f'{sample.place}: tiles.centre is "cells", but this slide has no "cells" file. Give one.'
     without = [sample.slide_id for sample in samples if "features" not in sample.files]

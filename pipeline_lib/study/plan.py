@@ -26,6 +26,10 @@ class Plan:
     notes: list[str]
     run: str
     """Names this run's receipts."""
+    stages: list[str]
+    """Those that the run's targets need. Only they are validated and keyed."""
+    forced: list[str]
+    """Those whose finished results are to be made again."""
     keys: dict[str, str] = field(default_factory=dict)
     """By result: `tiles`, `map/<name>`, `model/<name>`, `table/<stage>` and so on."""
     slide_keys: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -60,6 +64,10 @@ class Plan:
     @property
     def positive(self) -> str | None:
         return class_named(self.config.positive, self.classes) or next(reversed(self.classes), None)
+
+    @property
+    def target(self) -> int:
+        return self.classes.index(str(self.positive))
 
     @property
     def imported(self) -> bool:
@@ -99,6 +107,10 @@ class Plan:
     def receipt(self, job: str) -> Path:
         """What a batch of slides declares to Snakemake, which deletes a failed job's declared outputs."""
         return self.state / "runs" / self.run / f"{job}.json"
+
+    def weights(self, map_name: str | None = None) -> Path:
+        """Says where the backbone's weights are, or those of a map's cell classifier."""
+        return self.receipt(f"weights-{map_name}" if map_name else "weights")
 
     def stamp(self, stage: str) -> Path:
         """Holds the stage's published tables, and exists only while they are current."""
@@ -141,6 +153,38 @@ class Plan:
     def detections(self, name: str, slide: str) -> Path:
         key = self.slide_keys[f"cells/{name}"][slide]
         return self.folder("cells", name) / f"{file_name(slide)}.{key}.npz"
+
+    def all_detected(self, name: str) -> Path:
+        return self.folder("cells", name) / f"all-{self.keys['manifest']}.json"
+
+    def predictions(self, model: str) -> Path:
+        """The ensemble's logits, for slides outside the cross-validation."""
+        return self.folder("predictions", model) / "ensemble.npz"
+
+    def audit(self, model: str, name: str) -> Path:
+        return self.folder("audits", model, name) / "audit.json"
+
+    @property
+    def vectors(self) -> Path:
+        return self.results / "vectors" / f"{self.keys['table/explain']}.npz"
+
+    @property
+    def views(self) -> list[Path]:
+        return self._drawn("slide_views", self.keys["views"])
+
+    @property
+    def overlays(self) -> list[Path]:
+        return self._drawn("overlays", self.keys["table/concepts"])
+
+    def _drawn(self, folder: str, key: str) -> list[Path]:
+        """Receipts that lie among the pictures they stand for, and go when those are set aside."""
+        return [self.results / folder / "receipts" / f"{key}-{shard}.json" for shard in range(len(self.shards))]
+
+    def needed_by_map(self, name: str, shard: int) -> list[Path]:
+        settings = self.config.concepts[name]
+        own = [self.all_detected(name)] if settings.detects_cells else []
+        own += [self.fitted(name)] if settings.fitted else []
+        return own + [self.shard_files("concepts", parent)[shard] for parent in settings.parents]
 
     def checkpoint(self, model: str, fold: int, repeat: int = 0) -> Path:
         return self.folder("models", model) / f"repeat{repeat}-fold{fold}.safetensors"

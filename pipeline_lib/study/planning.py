@@ -2,17 +2,18 @@
 
 import math
 import uuid
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from pipeline_lib.study import keys
 from pipeline_lib.study.backbones import backbone_for
 from pipeline_lib.study.config import Config
-from pipeline_lib.study.errors import StudyError, refuse
+from pipeline_lib.study.errors import StudyError, listing, refuse
 from pipeline_lib.study.files import read_record
 from pipeline_lib.study.fingerprints import Fingerprints
-from pipeline_lib.study.needs import problems_of, stages_for
+from pipeline_lib.study.needs import REQUIRES, classes_of, problems_of, stages_for
 from pipeline_lib.study.plan import Plan
 from pipeline_lib.study.samples import read_sheet
 
@@ -21,18 +22,20 @@ TILED_PER_JOB, IMPORTED_PER_JOB = 200, 1000
 SLIDE_BYTES_PER_PATCH, FEATURE_BYTES_PER_PATCH = 20_000, 2_000
 
 
-def make_plan(config: Config, *, targets: Iterable[str] = (), forced: Collection[str] = ()) -> Plan:
+def make_plan(config: Config, *, targets: Collection[str] = (), forced: Collection[str] = ()) -> Plan:
     """`forced` names the stages whose finished results are to be made again."""
     stages = stages_for(targets)
     sheet = read_sheet(config)
     problems = list(problems_of(config, sheet, stages))
+    if {"train", "explain", "cohort"} & set(targets) and not classes_of(sheet.samples):
+        problems.append(f'{config.samples}: no slide has a "label", so nothing can be trained. Add the column.')
     try:
         if not any("features" in sample.files for sample in sheet.samples):
             backbone_for(config.features)
     except StudyError as error:
         problems += error.problems
     refuse(problems)
-    plan = Plan(config, sheet.samples, sheet.notes, run=uuid.uuid4().hex[:8])
+    plan = Plan(config, sheet.samples, sheet.notes, uuid.uuid4().hex[:8], [stage for stage in REQUIRES if stage in stages], list(forced))
     prints = Fingerprints(read_record(plan.state / "fingerprints.json"))
     try:
         outcomes = _key_and_inspect_slides(plan, prints)
@@ -40,6 +43,10 @@ def make_plan(config: Config, *, targets: Iterable[str] = (), forced: Collection
             keys.key_concepts(plan, prints)
     except OSError as error:
         raise StudyError(f"{error.filename}: {error.strerror}. Make it readable, or take it off the sheet.") from None
+    if len(set(plan.slide_keys["features"].values())) < len(plan.samples):
+        twins = Counter(plan.slide_keys["features"].values())
+        same = [slide for slide, key in plan.slide_keys["features"].items() if twins[key] > 1]
+        plan.notes.append(f"Some slides are copies of one file, and are kept in one fold: {listing(same)}.")
     if "train" in stages:
         keys.key_training(plan)
     if "explain" in stages:
@@ -82,7 +89,7 @@ def _batch_slides(plan: Plan, outcomes: dict[str, dict[str, Any]], forced: Colle
         file = sample.files["features" if plan.imported else "path"]
         guess = plan.fingerprints[file][0] // (FEATURE_BYTES_PER_PATCH if plan.imported else SLIDE_BYTES_PER_PATCH)
         plan.sizes[slide] = outcomes[slide].get("patches") or guess + 1
-    untiled = [slide for slide in plan.slide_keys["tiles"] if "tiles" in forced or not _is_tiled(plan, slide)]
+    untiled = [slide for slide in plan.slide_keys["tiles"] if "tiles" in forced or not is_tiled(plan, slide)]
     unembedded = [slide for slide in plan.by_id if "features" in forced or not outcomes[slide]]
     per_job = plan.config.features.slides_per_job
     plan.batches["tiles"] = _divide(plan, untiled, TILED_PER_JOB)
@@ -92,7 +99,7 @@ def _batch_slides(plan: Plan, outcomes: dict[str, dict[str, Any]], forced: Colle
         plan.batches[f"cells/{name}"] = _divide(plan, undetected, per_job)
 
 
-def _is_tiled(plan: Plan, slide: str) -> bool:
+def is_tiled(plan: Plan, slide: str) -> bool:
     record = tiles_outcome(plan, slide)
     return bool(record) and (record["status"] != "ok" or plan.tiles_file(slide, ".npz").exists())
 
@@ -113,7 +120,7 @@ def _list_unfinished(plan: Plan, forced: Collection[str]) -> None:
         if f"fits/{name}" in plan.keys:
             consider([plan.fitted(name)], again=bool({"features", "concepts"} & set(forced)))
         if f"cells/{name}" in plan.keys:
-            consider([plan.folder("cells", name) / f"all-{plan.keys['manifest']}.json"], again=bool(plan.batches[f"cells/{name}"]))
+            consider([plan.all_detected(name)], again=bool(plan.batches[f"cells/{name}"]))
     for model in (model for model in plan.models if f"models/{model}" in plan.keys):
         checkpoints = plan.checkpoints(model, repeats=plan.config.train.repeats)
         consider(checkpoints, again=bool({"features", "train"} & set(forced)))

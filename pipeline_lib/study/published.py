@@ -1,24 +1,26 @@
 """The tables under results/tables: written whole, read back with their types, and set aside once outdated."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipeline_lib.study.files import atomic, read_json, remove, write_json
 from pipeline_lib.study.plan import Plan
+from pipeline_lib.study.tables import FORMULA
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# A spreadsheet would run these as formulas. A bare sign or a number is harmless.
-FORMULA = re.compile(r"[=@\t\r]|[-+](?![-+]*$|[\d.]+$)")
+Tables = Mapping[str, "pd.DataFrame"]
+VIEWS = ["slide_views", "heatmaps_qupath"]
+PICTURES = {"features": VIEWS, "concepts": ["overlays", *VIEWS], "train": VIEWS, "explain": VIEWS, "report": ["report.html", "figures"]}
+
+
+def as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
 def write_table(path: Path, table: "pd.DataFrame") -> None:
-    def as_text(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
-
     table = table.copy()
     for column in table.select_dtypes(exclude=["number", "bool"]):
         table[column] = table[column].astype(object).map(as_text)
@@ -26,16 +28,17 @@ def write_table(path: Path, table: "pd.DataFrame") -> None:
         table.rename(columns=as_text).to_csv(scratch, sep="\t", index=False, float_format="%.8g")
 
 
-def publish(plan: Plan, stage: str, tables: Mapping[str, "pd.DataFrame"], facts: Mapping[str, Any] = {}) -> None:
-    """Write the stage's tables for users, and its stamp, which later stages read."""
-    for name, table in tables.items():
+def publish(plan: Plan, stage: str, tables: Tables, facts: Mapping[str, Any] = {}, *, for_users_only: Tables = {}) -> None:
+    """Write the stage's tables for users, and its stamp, from which later stages read them."""
+    written = {**tables, **for_users_only}
+    write_json(_contents(plan, stage), [str(plan.table(name).relative_to(plan.results)) for name in written])
+    for name, table in written.items():
         write_table(plan.table(name), table)
     columns = {
         name: {column: values.astype(object).where(values.notna(), None).tolist() for column, values in table.items()}
         for name, table in tables.items()
     }
     write_json(plan.stamp(stage), {"tables": columns, "facts": facts})
-    write_json(_contents(plan, stage), [str(plan.table(name).relative_to(plan.results)) for name in tables])
 
 
 def read_published(plan: Plan, stage: str) -> tuple[dict[str, "pd.DataFrame"], dict[str, Any]]:
@@ -62,7 +65,7 @@ def _withdraw(plan: Plan, stage: str, stamps: list[Path]) -> None:
     for stamp in stamps:
         stamp.unlink()
     names = read_json(_contents(plan, stage)) if _contents(plan, stage).exists() else []
-    for name in ["report.html", "figures"] if stage == "report" else names:
+    for name in names + PICTURES.get(stage, []):
         if (plan.results / name).exists():
             aside = plan.results / "outdated" / name
             aside.parent.mkdir(parents=True, exist_ok=True)

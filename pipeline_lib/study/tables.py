@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,8 @@ from pipeline_lib.study.errors import StudyError, listing
 SEPARATORS = "\t,;|"
 HEADER_WITHIN = 50
 LARGEST_BYTES = 2**30
+# A spreadsheet would run these as formulas, unless an apostrophe comes first. A bare sign or a number is harmless.
+FORMULA = re.compile(r"[=@\t\r]|[-+](?![-+]*$|[\d.]+$)")
 
 
 def column_key(name: str) -> str:
@@ -91,6 +94,7 @@ def _table(name: str, header: list[str], rows: list[list[str]], start: int) -> T
             continue
         if any(row[len(header) :]):
             raise StudyError(f"{name}, row {line}: more cells than the header. Quote cells that hold the separator.")
+        row = [cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell for cell in row]
         kept.append(row + [""] * (len(header) - len(row)))
         lines.append(line)
     return Table(name, header, kept, lines)

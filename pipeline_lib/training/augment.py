@@ -1,4 +1,4 @@
-"""The ProtoMIL paper's augmentations for pixels: rotation, flips and a change of stain."""
+"""Augmentations: the ProtoMIL paper's for pixels, and a shift of the whole bag for stored features."""
 
 import torch
 from torch import Tensor
@@ -22,3 +22,14 @@ def restained(pixels: Tensor, lengths: list[int]) -> Tensor:
     change = change.repeat_interleave(torch.tensor(lengths, device=pixels.device), 0)
     density = -((pixels + 1) / 256).log()
     return (256 * (-density - (density @ stains.pinverse() * change) @ stains).exp() - 1).clamp(0, 255)
+
+
+def shifted(features: Tensor, lengths: list[int], spread: Tensor) -> Tensor:
+    """Move all of a bag's features by one random vector.
+
+    Noise on single patches averages out over a bag, and leaves the model free to recognise each training slide.
+    """
+    features = features.to(torch.float32, copy=True)
+    for bag, shift in zip(features.split(lengths), spread * torch.randn(len(lengths), len(spread), device=features.device)):
+        bag += shift
+    return features

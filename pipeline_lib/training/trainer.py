@@ -18,7 +18,7 @@ from pipeline_lib.metrics.scores import auroc
 from pipeline_lib.models.base import MILModel, padded
 from pipeline_lib.study.errors import StudyError
 from pipeline_lib.study.files import atomic, seed_of
-from pipeline_lib.training.augment import augmented
+from pipeline_lib.training.augment import augmented, shifted
 from pipeline_lib.training.bags import Bag
 from pipeline_lib.training.inference import batches_by_size, predict, tokens_of
 
@@ -29,6 +29,7 @@ REDUCED_PRECISION_FROM_TOKENS = 2048
 VALIDATION_PATCHES = 4
 """Validation bags are cut to this many times `max_patches`."""
 SMALLEST_GAIN = 1e-3
+TEMPERATURES = np.geomspace(1, 8, 22)
 
 
 @dataclass(frozen=True)
@@ -73,15 +74,24 @@ class Trainer:
             self.state |= {"step": self.state["step"] + 1, "phase": None}
             self._save()
         self.model.eval().requires_grad_(False)
+        temperature = self.validate()["temperature"]
+        for parameter in self.model.head.parameters():
+            parameter /= temperature
 
     def validate(self, model: MILModel | None = None, bags: Sequence[Bag] | None = None) -> dict[str, float]:
-        """The class-balanced loss, by which all choices are made, and the AUROC. `bags` hold tokens."""
-        log_p = log_softmax(predict(model or self.model, bags or self.validation, embedded=bags is not None), axis=1)
+        """The AUROC, and the class-balanced loss by which all choices are made. `bags` hold tokens.
+
+        The loss is taken at its best temperature. Otherwise growing confidence stops training while the ranking improves.
+        """
+        logits = predict(model or self.model, bags or self.validation, embedded=bags is not None)
         labels = np.array([bag.label for bag in self.validation])
-        loss = np.mean([-log_p[labels == label, label].mean() for label in np.unique(labels)])
-        if not np.isfinite(loss):
+        log_p = log_softmax(logits / TEMPERATURES[:, None, None], axis=2)
+        losses = np.mean([-log_p[:, labels == label, label].mean(axis=1) for label in np.unique(labels)], axis=0)
+        if not np.isfinite(losses).all():
             raise StudyError("Training diverged: the validation loss is not a number. Lower the learning_rate.")
-        return {"validation_loss": float(loss), "validation_auroc": auroc(labels, np.exp(log_p))}
+        best = losses.argmin()
+        scores = {"validation_loss": losses[best], "validation_auroc": auroc(labels, np.exp(log_p[best]))}
+        return {name: float(value) for name, value in (scores | {"temperature": TEMPERATURES[best]}).items()}
 
     def _train(self, phase: Phase) -> None:
         model, settings = self.model, self.settings
@@ -139,7 +149,10 @@ class Trainer:
             batch, targets = torch.from_numpy(instances).to(device), torch.tensor(labels, device=device)
             reduced = has_bfloat16(device) and (pixels or max(lengths) * len(lengths) >= REDUCED_PRECISION_FROM_TOKENS)
             with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
-                batch = augmented(batch, lengths) if pixels and settings.augment else batch
+                if pixels and settings.augment:
+                    batch = augmented(batch, lengths)
+                elif settings.bag_noise and not (pixels or phase.embedded):
+                    batch = shifted(batch, lengths, settings.bag_noise / model.encoder.scale)
                 tokens = batch if phase.embedded else model.embed(batch)
                 losses = model.loss(*padded(tokens, lengths), targets) * self.class_weights[targets]
             optimizer.zero_grad()

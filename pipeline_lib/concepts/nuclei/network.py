@@ -13,9 +13,11 @@ WIDTH, STRIDE, STAGES = 48, 2, 4
 
 
 class NucleusNetwork(nn.Module):
-    def __init__(self, weights: Path, classes: int) -> None:
+    def __init__(self, encoder: str | Path, classes: int) -> None:
+        """`encoder` is a folder of pretrained weights, or the name of an architecture whose weights come later."""
         super().__init__()
-        self.encoder = timm.create_model(f"local-dir:{weights}", pretrained=True, features_only=True, out_indices=range(STAGES))
+        pretrained = isinstance(encoder, Path)
+        self.encoder = timm.create_model(f"local-dir:{encoder}" if pretrained else str(encoder), pretrained=pretrained, features_only=True, out_indices=range(STAGES))
         channels = self.encoder.feature_info.channels()  # type: ignore[union-attr, operator]
         self.lateral = nn.ModuleList(nn.Conv2d(count, WIDTH, 1) for count in channels)
         self.blend = nn.ModuleList(

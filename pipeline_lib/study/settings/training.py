@@ -21,10 +21,14 @@ class ModelSettings(Section):
     """Rotate, flip and restain pixels during training."""
     width: int = Field(256, ge=8, le=4096)
     """Width of the patch embedding."""
+    bag_noise: float = Field(0.0, ge=0)
+    """Spread of a random shift of each training bag's standardised features."""
     input_dropout: Dropout = 0.25
     """Dropout on the standardised features."""
     dropout: Dropout = 0.25
     """Dropout on the patch embedding."""
+    label_smoothing: Dropout = 0.0
+    """Share of each label's weight that is spread over all classes."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """`sgd` has momentum 0.9, as in the Symb-xMIL paper."""
     learning_rate: float = Field(5e-4, gt=0)

@@ -1,0 +1,16 @@
+# The demo: a synthetic study, which `make demo` generates and runs.
+samples: resources/demo/samples.tsv
+positive: positive
+features:
+  backbone: resnet18
+concepts:
+  cells: {source: cells}
+  lesion: {source: annotations, target: [Tumor]}
+explain:
+  benign: [Connective, Normal]
+cohort:
+  compare: [age]
+  time_unit: months
+report:
+  title: SlideLogic demo
+  synthetic: true

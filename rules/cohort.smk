@@ -1,0 +1,20 @@
+COHORT = stage_job("cohort", "cohort")
+
+
+rule cohort:
+    input:
+        EXPLAIN.files,
+        str(PLAN.vectors),
+    output:
+        published("cohort", *(["clusters"] if PLAN.models else [])),
+    log:
+        stage_log("cohort"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=COHORT.mem_mb,
+        runtime=COHORT.runtime,
+    params:
+        command=COHORT.command,
+    shell:
+        "{params.command} {log:q}"
