@@ -6,6 +6,7 @@ import pandas as pd
 from pipeline_lib.metrics.scores import METRICS, RANKING_METRICS, auroc
 
 DRAWS, DRAWS_AT_ONCE = 2000, 250
+SITE_CONFOUNDS_FROM = 0.7
 
 
 def probability_columns(classes: list[str]) -> list[str]:

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from pipeline_lib.metrics.intervals import per_patient, probability_columns, score_predictions, site_auroc
+from pipeline_lib.metrics.intervals import SITE_CONFOUNDS_FROM, per_patient, probability_columns, score_predictions, site_auroc
 from pipeline_lib.metrics.scores import auroc
 from pipeline_lib.study.arrays import Arrays
 from pipeline_lib.study.plan import Plan
 from pipeline_lib.study.published import publish
 from pipeline_lib.training.checkpoints import read_checkpoint_record
 
-SITE_CONFOUNDS_FROM = 0.7
 
 
 def publish_training(plan: Plan) -> None:

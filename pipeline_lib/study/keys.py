@@ -78,7 +78,7 @@ def key_concepts(plan: Plan, prints: Fingerprints) -> None:
             VERSIONS["concepts"], keys["manifest"], settings, files, labels, parents, keys.get(f"fits/{name}")
         )
     maps = {name: keys[f"concepts/{name}"] for name in config.concepts}
-    keys["table/concepts"] = digest(maps, _columns(plan.samples, "label"))
+    keys["table/concepts"] = digest(maps, config.report.geojson, _columns(plan.samples, "label"))
 
 
 def key_training(plan: Plan) -> None:

@@ -27,6 +27,10 @@ class Manifest:
     def shard(self, number: int) -> list[Sample]:
         return self.among(self.plan.shards[number])
 
+    def bounds_origin(self, slide: str) -> tuple[int, int]:
+        x, y, *_ = self.slides[slide].get("bounds", (0, 0))
+        return x, y
+
     def picture(self, slide: str) -> Path | None:
         """The slide's overview, if its file could be read."""
         return self.plan.tiles_file(slide, ".jpg") if "overview" in self.slides[slide] else None

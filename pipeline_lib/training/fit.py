@@ -50,10 +50,12 @@ def _fit_one(
     settings: ModelSettings, training: Sequence[Bag], validation: Sequence[Bag], seed: int, device: torch.device | str, resume: Path | None
 ) -> Fitted:
     torch.manual_seed(seed)
-    sample = _sample(training, np.random.default_rng(seed))
+    samples = _samples(training, np.random.default_rng(seed))
+    sample = np.concatenate(samples)
     model = build_model(settings, Shapes(sample.shape[1:], 1 + max(bag.label for bag in training)))
     model.encoder.standardise_like(torch.from_numpy(sample))
-    trainer = Trainer(model.to(device), training, validation, seed=seed, resume=resume)
+    means = torch.stack([torch.from_numpy(rows).float().flatten(0, -2).mean(0) for rows in samples])
+    trainer = Trainer(model.to(device), training, validation, bag_spread=means.std(0), seed=seed, resume=resume)
     if isinstance(model, ProtoMIL):
         trainer.run(prototypes.schedule(model))
     else:
@@ -63,8 +65,8 @@ def _fit_one(
     return Fitted(model, record | {"seconds": state["seconds"], "loading_seconds": trainer.loading_seconds})
 
 
-def _sample(bags: Sequence[Bag], random: np.random.Generator) -> np.ndarray:
+def _samples(bags: Sequence[Bag], random: np.random.Generator) -> list[np.ndarray]:
     rows = max(1, STANDARDISE_ON_VALUES // bags[0].instances[:1].size)
-    chosen = [bags[at].instances for at in np.sort(random.permutation(len(bags))[: min(rows, 500)])]
+    chosen = [bags[at].instances for at in np.sort(random.permutation(len(bags))[: max(2, min(rows // 32, 500))])]
     each = max(1, rows // len(chosen))
-    return np.concatenate([instances[np.sort(random.permutation(len(instances))[:each])] for instances in chosen])
+    return [instances[np.sort(random.permutation(len(instances))[:each])] for instances in chosen]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import log_softmax
-from torch import nn
+from torch import Tensor, nn
 
 from pipeline_lib.features.device import has_bfloat16
 from pipeline_lib.metrics.scores import auroc
@@ -47,7 +47,7 @@ Step = Phase | Callable[["Trainer"], None]
 
 class Trainer:
     def __init__(
-        self, model: MILModel, training: Sequence[Bag], validation: Sequence[Bag], *, seed: int, resume: Path | None = None
+        self, model: MILModel, training: Sequence[Bag], validation: Sequence[Bag], *, bag_spread: Tensor, seed: int, resume: Path | None = None
     ) -> None:
         self.model, self.settings, self.seed, self.resume = model, model.settings, seed, resume
         self.training, self.validation = training, [self._capped(bag) for bag in validation]
@@ -56,6 +56,7 @@ class Trainer:
         self.state: dict[str, Any] = {"step": 0, "phase": None, "history": [], "notes": {}, "seconds": 0.0}
         """All that a resumed run needs, beside the weights."""
         self.loading_seconds = 0.0
+        self.bag_spread = bag_spread.to(model.device)
         self._saved_at = self._started = time.monotonic()
         if resume and resume.exists():
             self.state = torch.load(resume, map_location=model.device, weights_only=True)
@@ -152,7 +153,7 @@ class Trainer:
                 if pixels and settings.augment:
                     batch = augmented(batch, lengths)
                 elif settings.bag_noise and not (pixels or phase.embedded):
-                    batch = shifted(batch, lengths, settings.bag_noise / model.encoder.scale)
+                    batch = shifted(batch, lengths, settings.bag_noise * self.bag_spread)
                 tokens = batch if phase.embedded else model.embed(batch)
                 losses = model.loss(*padded(tokens, lengths), targets) * self.class_weights[targets]
             optimizer.zero_grad()
@@ -170,7 +171,7 @@ class Trainer:
         """Bags of like size go together, to save padding. The next batch loads while this one trains."""
         settings = self.settings
         full = np.array([len(bag.instances) for bag in bags])
-        least = np.minimum(np.maximum(settings.min_patches, full // 4), full)
+        least = np.clip(settings.min_patches, np.ceil(full / 4), np.ceil(full / 2))
         sizes = np.minimum(np.rint(least * (full / least) ** random.random(len(bags))), settings.max_patches).astype(int)
         order = np.argsort(sizes * random.uniform(1, 3, len(bags)), kind="stable").tolist()
         per_step = int(np.clip(len(bags) // FEWEST_STEPS_PER_EPOCH, 1, settings.batch_size))

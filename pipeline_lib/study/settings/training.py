@@ -21,11 +21,11 @@ class ModelSettings(Section):
     """Rotate, flip and restain pixels during training."""
     width: int = Field(256, ge=8, le=4096)
     """Width of the patch embedding."""
-    bag_noise: float = Field(0.0, ge=0)
-    """Spread of a random shift of each training bag's standardised features."""
+    bag_noise: float = Field(1.5, ge=0)
+    """Each training bag's features are shifted at random, by this many times their spread between bags."""
     input_dropout: Dropout = 0.25
     """Dropout on the standardised features."""
-    dropout: Dropout = 0.25
+    dropout: Dropout = 0.1
     """Dropout on the patch embedding."""
     label_smoothing: Dropout = 0.0
     """Share of each label's weight that is spread over all classes."""
@@ -46,7 +46,7 @@ class ModelSettings(Section):
     batch_size: int = Field(16, ge=1)
     """Most bags per step. Large bags go in smaller batches."""
     min_patches: int = Field(512, ge=1)
-    """A training sample of a bag has at least this many patches, and at least a quarter of the bag."""
+    """A training sample of a bag has at least this many patches, kept between a quarter and a half of the bag."""
     max_patches: int = Field(5000, ge=1)
     """A training sample of a bag has at most this many patches."""
     search: dict[str, list[Any]] = {}
@@ -101,9 +101,9 @@ class ProtoMILSettings(ModelSettings):
     """Prototypes per class."""
     part_size: int = Field(2, ge=1)
     """Side of a prototypical part in grid cells, for grids and pixels."""
-    cluster_weight: float = Field(0.8, ge=0)
+    cluster_weight: float = Field(0.1, ge=0)
     """Weight of the cluster loss."""
-    separation_weight: float = Field(0.08, ge=0)
+    separation_weight: float = Field(0.01, ge=0)
     """Weight of the separation loss."""
     weighted_losses: bool = True
     """Weigh both losses by attention."""

@@ -1,0 +1,55 @@
+"""Synthetic feature bags with a planted rule, for trying a model or an explanation without any slides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from pipeline_lib.explain.formulas import parse_formula
+from pipeline_lib.study.published import write_table
+
+SIDE = 224
+
+
+@dataclass(frozen=True)
+class PlantedBag:
+    features: np.ndarray
+    concepts: np.ndarray
+    positive: bool
+
+
+def planted_bags(
+    rule: str, concepts: Sequence[str], *, count: int = 200, width: int = 32, patches: tuple[int, int] = (8, 30), presence: float = 0.6, seed: int = 0
+) -> list[PlantedBag]:
+    """Each concept is a Gaussian cloud, and is in a bag with probability `presence`. Half of the bags are positive."""
+    random, formula, bags = np.random.default_rng(seed), parse_formula(rule), list[PlantedBag]()
+    centres = random.normal(size=(len(concepts), width))
+    while len(bags) < count:
+        present = random.random(len(concepts)) < presence
+        positive = bool(formula.truth(dict(zip(concepts, present))))
+        if present.any() and positive == (len(bags) % 2 == 0):
+            codes = np.repeat(np.flatnonzero(present), random.integers(*patches, present.sum()))
+            features = centres[codes] + random.normal(size=(len(codes), width)) + random.normal(0, 0.2, width)
+            bags.append(PlantedBag(features.astype(np.float32), np.array(concepts)[codes], positive))
+    return bags
+
+
+def write_bags(folder: Path, bags: Sequence[PlantedBag], *, seed: int = 0) -> Path:
+    """Write features as TRIDENT does, tables of concepts, and the sheet, whose path is returned."""
+    random, rows = np.random.default_rng(seed), []
+    (folder / "features").mkdir(parents=True)
+    for number, bag in enumerate(bags):
+        name, across = f"synthetic-{number:05d}", int(np.sqrt(len(bag.features))) + 1
+        coords = SIDE * np.stack(np.divmod(np.arange(len(bag.features)), across)[::-1], axis=1)
+        with h5py.File(folder / "features" / f"{name}.h5", "w") as file:
+            file["features"], file["coords"] = bag.features, coords
+            file["coords"].attrs["patch_size_level0"] = SIDE
+        write_table(folder / "concepts" / f"{name}.tsv", pd.DataFrame(coords, columns=["x", "y"]).assign(concept=bag.concepts))
+        files = {"features": f"features/{name}.h5", "concepts": f"concepts/{name}.tsv"}
+        survival = {"time": round(random.exponential(30 if bag.positive else 60), 1), "event": int(random.random() < 0.7)}
+        rows.append({"slide_id": name, "label": "positive" if bag.positive else "negative", **files, **survival})
+    write_table(folder / "samples.tsv", pd.DataFrame(rows))
+    return folder / "samples.tsv"

@@ -1,0 +1,130 @@
+"""A methods paragraph from the settings actually used, with its references, versions and times."""
+
+import platform
+from importlib.metadata import version
+from typing import Any
+
+from pipeline_lib import __version__
+from pipeline_lib.report.results import Results, title_of
+from pipeline_lib.study.backbones import backbone_for
+
+REFERENCES = {
+    "transmil": "Shao et al. TransMIL: transformer based correlated multiple instance learning for whole slide image classification. NeurIPS 2021.",
+    "protomil": "Rymarczyk et al. ProtoMIL: multiple instance learning with prototypical parts for fine-grained interpretability. arXiv:2108.10612, 2021.",
+    "abmil": "Ilse, Tomczak and Welling. Attention-based deep multiple instance learning. ICML 2018.",
+    "symb": "Symb-xMIL: symbolic explanations for multiple instance learning in digital pathology. arXiv:2606.06224, 2026.",
+    "xmil": "Hense et al. xMIL: insightful explanations for multiple instance learning in histopathology. NeurIPS 2024.",
+    "lifelines": "Davidson-Pilon. lifelines: survival analysis in Python. Journal of Open Source Software, 2019.",
+    "macenko": "Macenko et al. A method for normalizing histology slides for quantitative analysis. ISBI 2009.",
+}
+PACKAGES = ("torch", "timm", "openslide-python", "numpy", "scikit-learn", "lifelines")
+SOURCES = {
+    "annotations": "outlined regions",
+    "cells": "the most frequent class of detected cell",
+    "cell_classifier": "the most frequent class of cell, found by a detector trained on the labelled nuclei",
+    "classifier": "a logistic regression on the features, trained on the annotated slides",
+    "clusters": "k-means clusters of the features, fitted without labels",
+    "table": "a given table",
+    "regions": "tumour, border and non-tumour regions of another map",
+    "combine": "pairs of concepts from two other maps",
+}
+SCORES = {"log_odds": "log-odds", "logit": "logit", "probability": "probability"}
+LOGS = {"concepts": ("fits", "concepts"), "train": ("models", "predictions"), "explain": ("sub_bags", "heatmaps", "audits")}
+
+
+class Methods:
+    def __init__(self, results: Results) -> None:
+        self.results, self.plan, self.config = results, results.plan, results.plan.config
+        self.references: list[str] = []
+        parts = [self._features(), self._concepts()]
+        parts += [self._training(), self._explaining(), self._cohort()] if self.plan.models else []
+        self.paragraphs = [*parts, f"The analysis used SlideLogic {__version__} with seed {self.config.seed}."]
+
+    def _cite(self, key: str) -> str:
+        if key not in REFERENCES:
+            return ""
+        if REFERENCES[key] not in self.references:
+            self.references.append(REFERENCES[key])
+        return f" [{self.references.index(REFERENCES[key]) + 1}]"
+
+    def _features(self) -> str:
+        tiles, features, usable = self.config.tiles, self.results.manifest.features, self.results.manifest.usable
+        text = f"Of {len(self.plan.samples)} {'synthetic ' * self.config.report.synthetic}slides, {len(usable)} from {len({sample.patient_id for sample in usable})} patients were analysed. "
+        if self.plan.imported:
+            return text + f"Patch features of {features['width']} dimensions were imported ({features['backbone'] or 'backbone not recorded'})."
+        if tiles.centre == "cells":
+            text += "Patches were centred on the given cells"
+        elif tiles.segment:
+            threshold = "a fixed" if tiles.threshold else "Otsu’s"
+            text += f"Tissue was found by {threshold} threshold on its colour difference from the glass{', pen marks were removed' * tiles.remove_pen}"
+            text += f", and patches with at least {tiles.min_tissue:.0%} tissue were kept"
+        else:
+            text += "Whole images were divided into patches"
+        text += f" ({tiles.size} px at {tiles.mpp:g} µm/px, {tiles.overlap:.0%} overlap). "
+        text += "Given masks and exclusions were applied. " * any({"mask", "exclude"} & set(sample.files) for sample in usable)
+        text += f"Stain was normalised per slide{self._cite('macenko')}. " if self.config.features.stain == "macenko" else ""
+        weights = f"{features['repository'] or features['backbone']}, revision {features['weight_revision'][:19]}"
+        return text + f"A frozen backbone ({weights}; {features['precision']}) gave {features['width']} features per patch."
+
+    def _concepts(self) -> str:
+        maps = [f"“{name}” ({', '.join(self.results.facts['concepts'][name])}) from {SOURCES[own.source]}" for name, own in self.config.concepts.items()]
+        return f"Patches were assigned to concepts in the map {'; and in the map '.join(maps)}."
+
+    def _training(self) -> str:
+        train, descriptions = self.config.train, []
+        for name, own in train.models.items():
+            details = [f"{own.optimizer.upper().replace('ADAM', 'Adam')} at {own.learning_rate:g}", f"at most {own.epochs} epochs"]
+            details += [f"{own.attention} attention{', PPEG' * own.ppeg}"] if own.kind == "transmil" else []
+            details += [f"{own.prototypes} prototypes per class, up to {own.prune:.0%} pruned"] if own.kind == "protomil" else []
+            details += [f"on {own.instances}"] * (own.instances != "vectors") + [f"{', '.join(own.search)} searched per fold"] * bool(own.search)
+            descriptions.append(f"{title_of(own.kind)}{f' as “{name}”' * (name != own.kind)}{self._cite(own.kind)} ({'; '.join(details)})")
+        split = "given" if any(sample.fold for sample in self.plan.samples) else "stratified"
+        external = " External cohorts were predicted by the mean of the folds’ models." * (len(self.results.cohorts) > 1)
+        return (
+            f"We trained {' and '.join(descriptions)} on one bag per {train.bags} in {len(self.plan.folds)} {split} folds grouped by "
+            f"{train.group_by}{f', repeated {train.repeats} times' * (train.repeats > 1)}. Each fold was tested once; the next one alone chose the "
+            "checkpoint and a calibration temperature. Metrics are per patient. AUROC and AUPRC are means over test folds, and 95 % intervals "
+            f"come from 2,000 bootstrap resamples of patients within each class.{external}"
+        )
+
+    def _explaining(self) -> str:
+        own = self.config.explain
+        values = f"{'Harsanyi dividends of the ' * (own.method == 'harsanyi')}{SCORES[own.score]}"
+        return (
+            f"Each slide was explained by the model that held it out, with Symb-xMIL{self._cite('symb')}: the {values} of “{self.plan.positive}” on "
+            f"every sub-bag of concepts was correlated with logical queries of up to {own.max_atoms} concepts, {'with' if own.negation else 'without'} negation"
+            f"{f', and {len(own.queries)} given ones' * bool(own.queries)}. Empty sub-bags were {'left out' if own.absent == 'drop' else 'scored 0'}. Across the cohort, slides "
+            f"counted {'by the range of their sub-bags’ probabilities' if own.weighting == 'movement' else 'equally'}. Rules were checked against {own.shuffles} shuffles of the concepts "
+            f"and {own.resamples} resamples of the patches. Heatmaps show layer-wise relevance{self._cite('xmil')} or, for pooling models, exact contributions."
+        )
+
+    def _cohort(self) -> str:
+        own = self.config.cohort
+        share = "at least twice the cohort’s odds of" if own.positive_share is None else f"more than {own.positive_share:.0%}"
+        text = (
+            f"Patients’ mean symbolic vectors{f' (class “{own.only}” only)' * bool(own.only)} were {'standardised and ' * own.standardise}clustered by "
+            f"{'k-means' if own.method == 'kmeans' else 'Ward’s linkage'}, with k {f'= {own.k}' if own.k else 'chosen by silhouette'}. Clusters with {share} “{self.plan.positive}” "
+            f"patients formed the “{self.plan.positive}”-like group."
+        )
+        if self.results.tables["survival"].empty:
+            return text
+        return text + (
+            f" In an exploratory analysis, survival was compared by Kaplan–Meier curves, the log-rank test and Cox regression{self._cite('lifelines')}, and against "
+            f"{own.permutations:,} random groups of the same label composition ({'two-sided' if own.direction == 'two-sided' else f'one-sided, {own.direction}'}; Holm-corrected over models and maps)."
+        )
+
+    def versions(self) -> dict[str, str]:
+        found = {"SlideLogic": __version__, "Python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+        if not self.plan.imported:
+            found |= {"Weights": self.results.manifest.features["weight_revision"], "Weights’ licence": backbone_for(self.config.features).licence}
+        return found
+
+    def seconds(self) -> dict[str, float]:
+        """Summed over jobs. For `tiles` and `features`, over the slides."""
+        plan, slides, logs = self.plan, self.results.manifest.slides.values(), self.plan.results / "logs"
+        times: dict[str, Any] = {stage: sum(record.get(f"{stage}_seconds", 0) for record in slides) for stage in ("tiles", "features")}
+        for stage in ("concepts", "train", "explain", "cohort"):
+            folders = [plan.folder(*key.split("/")).relative_to(plan.results) for key in plan.keys if key.split("/")[0] in LOGS.get(stage, ())]
+            files = [*logs.glob(f"{plan.stamp(stage).stem}.seconds"), *(file for folder in folders for file in (logs / folder).glob("*.seconds"))]
+            times[stage] = sum(float(file.read_text() or 0) for file in files)
+        return times
