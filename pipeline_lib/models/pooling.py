@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from pipeline_lib.models.base import MILModel, Shapes, contrast, masked_softmax
 from pipeline_lib.models.instances import Dropout
@@ -9,41 +10,45 @@ from pipeline_lib.study.settings.training import PoolingSettings
 
 
 class GatedAttention(nn.Module):
-    def __init__(self, width: int, hidden: int) -> None:
+    def __init__(self, width: int, hidden: int, heads: int = 1) -> None:
         super().__init__()
-        self.content, self.gate, self.score = nn.Linear(width, hidden), nn.Linear(width, hidden), nn.Linear(hidden, 1)
+        self.content, self.gate, self.score = nn.Linear(width, hidden), nn.Linear(width, hidden), nn.Linear(hidden, heads)
 
     def forward(self, values: Tensor) -> Tensor:
-        return self.score(self.content(values).tanh() * self.gate(values).sigmoid()).squeeze(-1)
+        return self.score(self.content(values).tanh() * self.gate(values).sigmoid())
 
 
 class WeightedPooling(MILModel):
     """Logits are a linear map of a softmax-weighted mean, so they split exactly over patches and over concepts."""
 
     def scores_and_values(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """... × N × 1 attention scores, or one per value, and ... × N × width values."""
         raise NotImplementedError
 
     def pool(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
         scores, values = self.scores_and_values(tokens)
-        return self.head((masked_softmax(scores.float(), mask)[..., None] * values).sum(1))
+        return self.head((masked_softmax(scores.float(), None if mask is None else mask[..., None]) * values).sum(1))
 
     def attention(self, tokens: Tensor) -> Tensor:
-        return self.scores_and_values(tokens)[0].softmax(0)
+        return self.scores_and_values(tokens)[0].softmax(0).mean(1)
 
     def contributions(self, tokens: Tensor) -> Tensor:
         """N × width × classes terms. Their sum, with the head's bias if it has one, is the logits."""
         scores, values = self.scores_and_values(tokens)
-        return (scores.softmax(0)[:, None] * values)[..., None] * self.head.weight.T
+        return (scores.softmax(0) * values)[..., None] * self.head.weight.T
 
     def relevance(self, tokens: Tensor, target: int) -> Tensor:
         scores, values = self.scores_and_values(tokens)
-        return scores.softmax(0) * (values @ (contrast(self.pool(tokens[None])[0], target) @ self.head.weight))
+        return (scores.softmax(0) * values) @ (contrast(self.pool(tokens[None])[0], target) @ self.head.weight)
 
     def sub_bag_logits(self, tokens: Tensor, concepts: Tensor, members: Tensor) -> Tensor:
         scores, values = self.scores_and_values(tokens)
-        within = scores.masked_fill(concepts != torch.arange(members.shape[1], device=tokens.device)[:, None], -torch.inf)
-        concept_weights = masked_softmax(within.logsumexp(1).expand(members.shape), members)
-        return self.head(concept_weights @ (within.softmax(1) @ values))
+        index, shape = concepts[:, None].expand_as(scores), (members.shape[1], scores.shape[1])
+        peaks = scores.new_empty(shape).scatter_reduce(0, index, scores, "amax", include_self=False)
+        weights, belongs = (scores - peaks[concepts]).exp(), functional.one_hot(concepts).T.to(scores.dtype)
+        masses = belongs @ weights
+        shares = masked_softmax((peaks + masses.log()).expand(len(members), -1, -1), members[..., None])
+        return self.head((shares * (belongs @ (weights * values) / masses)).sum(1))
 
 
 class PoolingMIL(WeightedPooling):
@@ -59,7 +64,7 @@ class PoolingMIL(WeightedPooling):
         return self.project(self.encoder.vectors(instances))
 
     def scores_and_values(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.zeros_like(tokens[..., 0]) if self.gate is None else self.gate(tokens), tokens
+        return torch.zeros_like(tokens[..., :1]) if self.gate is None else self.gate(tokens), tokens
 
 
 class MaxPoolingMIL(MILModel):

@@ -36,4 +36,9 @@ def overlay(pixels: np.ndarray, origin: tuple[int, int], downsample: float, laye
 
 
 def tissue_picture(pixels: np.ndarray, origin: tuple[int, int], downsample: float, kinds: Mapping[str, Patches]) -> np.ndarray:
-    return overlay(pixels, origin, downsample, {TISSUE[kind]: patches for kind, patches in kinds.items()}, 0.35)
+    """Kept patches are outlined, so that the tissue stays visible; rejected ones are filled."""
+    picture = overlay(pixels, origin, downsample, {TISSUE[kind]: lost for kind, lost in kinds.items() if kind != "kept"}, 0.6)
+    kept = overlay(np.zeros_like(pixels), origin, downsample, {"#FFFFFF": kinds["kept"]}, 1)
+    outlines, _ = cv2.findContours(np.ascontiguousarray(kept[..., 0]), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    side_drawn = kinds["kept"].side / downsample * picture.shape[1] / pixels.shape[1]
+    return cv2.drawContours(picture, outlines, -1, rgb(TISSUE["kept"]), int(np.clip(side_drawn / 5, 2, 14)))

@@ -1,5 +1,6 @@
 """The jobs of the `features` stage that fill stores."""
 
+import threading
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -73,6 +74,7 @@ def _start_embedding(plan: Plan, samples: list[Sample], threads: int) -> Work:
 
     config, weights = plan.config, Weights(**read_json(plan.weights()))
     encoder = Encoder(config.features, size=config.tiles.size, device=device_for_job(config.device).type, weights=weights)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     bar = tqdm(desc="Embedding", total=sum(len(_patches(plan, sample.slide_id)) for sample in samples), unit="patch", **PROGRESS)
 
     def embed(sample: Sample) -> None:
@@ -80,6 +82,8 @@ def _start_embedding(plan: Plan, samples: list[Sample], threads: int) -> Work:
             patches, path = _patches(plan, sample.slide_id), plan.store(sample.slide_id)
             embed_slide(slide, patches, encoder, path, threads=threads, attributes=_signature(plan, sample), progress=bar.update)
         plan.failure(sample.slide_id).unlink(missing_ok=True)
+        if sample.slide_id == samples[-1].slide_id:
+            bar.close()
 
     return embed
 

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from pipeline_lib.explain.formulas import parse_formula
 from pipeline_lib.explain.queries import QuerySpace
 from pipeline_lib.explain.ranking import best_first, mean_scores, rank_rules
 from pipeline_lib.explain.stored import StoredScores
-from pipeline_lib.explain.tables import concept_effects, pair_effects, sub_bag_rows
+from pipeline_lib.explain.tables import Rows, concept_effects, pair_effects, sub_bag_rows
 from pipeline_lib.stages.context import Context
 from pipeline_lib.study.arrays import Arrays, write_arrays
 from pipeline_lib.study.errors import listing, refuse, suggestion
@@ -33,17 +32,16 @@ def publish_rules(plan: Plan) -> None:
         return
     context, maps = Context(plan), {name: ConceptMap(plan.shard_files("concepts", name)) for name in plan.config.concepts}
     spaces = _query_spaces(plan, maps)
-    parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
+    parts: dict[str, Rows] = defaultdict(list)
     vectors, exported = {}, {}
     for model, name in plan.pairs:
-        tables, vectors[f"{model}/{name}"] = _explain_slides(context, model, name, spaces[name])
-        tables |= _rank(plan, tables["rules"], vectors[f"{model}/{name}"], spaces[name])
-        tables |= {table: pd.DataFrame(rows) for table, rows in read_json(plan.audit(model, name)).items()}
-        for table, found in tables.items():
-            parts[table] += [found.assign(model=model, map=name)[["model", "map", *found]]] if len(found) else []
-        symbolic = pd.DataFrame(vectors[f"{model}/{name}"].round(6), tables["rules"]["slide_id"], spaces[name].names)
+        rows, vectors[f"{model}/{name}"] = _explain_slides(context, model, name, spaces[name])
+        rows |= _rank(plan, pd.DataFrame(rows["rules"]), vectors[f"{model}/{name}"], spaces[name])
+        for table, found in (rows | read_json(plan.audit(model, name))).items():
+            parts[table] += [{"model": model, "map": name} | row for row in found]
+        symbolic = pd.DataFrame(vectors[f"{model}/{name}"].round(6), pd.Index([sample.slide_id for sample in context.usable], name="slide_id"), spaces[name].names)
         exported[f"symbolic_vectors.{model}.{name}"] = symbolic.reset_index(allow_duplicates=True)
-    tables = {table: pd.concat(found, ignore_index=True) for table, found in parts.items() if found}
+    tables = {table: pd.DataFrame(found) for table, found in parts.items() if found}
     exported |= {table: tables.pop(table) for table in PER_SUB_BAG if table in tables}
     tables["cohort_rules"] = tables.get("cohort_rules", pd.DataFrame()).reindex(columns=COHORT_RULE_COLUMNS)
     tables |= {"model_agreement": _model_agreement(plan, tables["rules"], vectors), **_dropping(plan), "prototypes": _prototypes(plan, maps)}
@@ -70,10 +68,10 @@ def _query_spaces(plan: Plan, maps: dict[str, ConceptMap]) -> dict[str, QuerySpa
     return {name: QuerySpace(maps[name].names, negation=settings.negation, max_atoms=settings.max_atoms, extra=own[name]) for name in maps}
 
 
-def _explain_slides(context: Context, model: str, name: str, queries: QuerySpace) -> tuple[dict[str, pd.DataFrame], np.ndarray]:
+def _explain_slides(context: Context, model: str, name: str, queries: QuerySpace) -> tuple[dict[str, Rows], np.ndarray]:
     plan, settings, judges = context.plan, context.plan.config.explain, context.judges()
     aligner, stored = Aligner(queries, settings, target=plan.target), StoredScores(plan.shard_files("sub_bags", model, name))
-    rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    rows: dict[str, Rows] = defaultdict(list)
     vectors = np.empty((len(context.usable), len(queries)))
     for at, sample in enumerate(context.usable):
         slide, scores = sample.slide_id, stored[sample.slide_id]
@@ -87,10 +85,10 @@ def _explain_slides(context: Context, model: str, name: str, queries: QuerySpace
         )
         for table, make in PER_SUB_BAG.items():
             rows[table] += [{"slide_id": slide} | row for row in make(scores, plan.target, settings.score)] if scores else []
-    return {table: pd.DataFrame(found) for table, found in rows.items()}, vectors
+    return rows, vectors
 
 
-def _rank(plan: Plan, rules: pd.DataFrame, vectors: np.ndarray, queries: QuerySpace) -> dict[str, pd.DataFrame]:
+def _rank(plan: Plan, rules: pd.DataFrame, vectors: np.ndarray, queries: QuerySpace) -> dict[str, Rows]:
     ruled = rules[rules["rule"].notna()]
     weights = rules["movement"].to_numpy() if plan.config.explain.weighting == "movement" else np.ones(len(rules))
     rankings, folds = [], []
@@ -102,7 +100,7 @@ def _rank(plan: Plan, rules: pd.DataFrame, vectors: np.ndarray, queries: QuerySp
         scores, rest = (mean_scores(vectors[rows], weights[rows]) for rows in (part.index, ruled.index[ruled["fold"].notna() & (ruled["fold"] != fold)]))
         best = best_first(scores, queries)[0]
         folds.append({"fold": fold, "rule": queries.names[best], "mean_score": scores[best], "slides": len(part), "correlation_with_other_folds": _correlation(scores, rest)})
-    return {"cohort_rules": pd.DataFrame(rankings), "fold_rules": pd.DataFrame(folds)}
+    return {"cohort_rules": rankings, "fold_rules": folds}
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:

@@ -20,7 +20,7 @@ HEAD_RATE, JOINT_RATE = 20, 0.3
 def schedule(model: ProtoMIL) -> list[Step]:
     settings = model.settings
     latent = [*model.encoder.parameters(), *model.add_on.parameters(), model.prototypes]
-    gate, last = list(model.gate.parameters()), list(model.head.parameters())
+    gate, last = [*model.gate.parameters(), *([] if model.focus is None else [model.focus])], list(model.head.parameters())
 
     def head(name: str) -> Phase:
         return Phase(name, [(gate + last, HEAD_RATE)], settings.epochs, embedded=True)

@@ -171,7 +171,7 @@ class Trainer:
         """Bags of like size go together, to save padding. The next batch loads while this one trains."""
         settings = self.settings
         full = np.array([len(bag.instances) for bag in bags])
-        least = np.clip(settings.min_patches, np.ceil(full / 4), np.ceil(full / 2))
+        least = np.clip(settings.min_patches, np.ceil(full / 4), np.ceil(full / 2)) if settings.sample_bags else full
         sizes = np.minimum(np.rint(least * (full / least) ** random.random(len(bags))), settings.max_patches).astype(int)
         order = np.argsort(sizes * random.uniform(1, 3, len(bags)), kind="stable").tolist()
         per_step = int(np.clip(len(bags) // FEWEST_STEPS_PER_EPOCH, 1, settings.batch_size))

@@ -50,7 +50,7 @@ class Gallery:
     def add(self, figure: Figure, *name: str | None) -> Markup:
         stem, text = ".".join(part for part in name if part), io.StringIO()
         if self.synthetic:
-            figure.text(1, 0, "synthetic", ha="right", va="bottom", size=6, color="#777777")
+            figure.text(0, 0, "synthetic", ha="left", va="bottom", size=6, color="#777777")
         with matplotlib.rc_context({"svg.hashsalt": stem}):
             figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
         (self.folder / f"{file_name(stem)}.svg").write_text(text.getvalue(), encoding="utf-8")

@@ -45,6 +45,8 @@ class ModelSettings(Section):
     """A phase ends after this many epochs without a better validation loss."""
     batch_size: int = Field(16, ge=1)
     """Most bags per step. Large bags go in smaller batches."""
+    sample_bags: bool = True
+    """Train on a random part of each bag. Turn it off where a single patch can decide the label."""
     min_patches: int = Field(512, ge=1)
     """A training sample of a bag has at least this many patches, kept between a quarter and a half of the bag."""
     max_patches: int = Field(5000, ge=1)
@@ -99,6 +101,8 @@ class ProtoMILSettings(ModelSettings):
     """Width of the add-on layers and of a prototype."""
     prototypes: int = Field(10, ge=1, le=100)
     """Prototypes per class."""
+    attention: Literal["per_prototype", "shared"] = "per_prototype"
+    """`shared` is the paper's single attention, which cannot express that two concepts are both needed."""
     part_size: int = Field(2, ge=1)
     """Side of a prototypical part in grid cells, for grids and pixels."""
     cluster_weight: float = Field(0.1, ge=0)

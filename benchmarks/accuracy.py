@@ -1,0 +1,59 @@
+"""Held-out accuracy on the public cohorts, through the workflow. Seeds from 100 up were used for tuning."""
+
+import argparse
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from common import data, table, workflow
+
+PAPER_PROTOMIL = {"instances": "pixels", "attention": "shared", "cluster_weight": 0.8, "separation_weight": 0.08, "epochs": 30}
+
+
+def studies() -> dict[str, dict[str, Any]]:
+    colon = {"samples": str(data("colon/samples.tsv")), "positive": "epithelial", "features": {"backbone": "resnet18"}}
+    return {
+        "hnsc": {"samples": str(data("hnsc/samples.tsv")), "positive": "HPV+"},
+        "lung": {"samples": str(data("lung/samples.tsv"))},
+        "colon-64px": colon | {"tiles": {"mpp": 0.55, "size": 64}},
+        "colon": colon | {
+            "tiles": {"mpp": 0.55, "size": 100, "overlap": 0.5},
+            "train": {"folds": 10, "models": {"protomil": {}, "unpruned": {"kind": "protomil", "prune": 0}}},
+        },
+        "colon-nuclei": colon | {
+            "tiles": {"mpp": 0.55, "size": 27, "centre": "cells"},
+            "train": {"folds": 10, "models": {"protomil": PAPER_PROTOMIL}},
+        },
+    }  # fmt: skip
+
+
+def shuffled(sheet: Path, folder: Path, seed: int) -> Path:
+    rows = pd.read_csv(sheet, sep="\t", dtype=str)
+    patients = rows.get("patient_id", rows["slide_id"])
+    labels = rows["label"].groupby(patients).first()
+    rows["label"] = patients.map(pd.Series(np.random.default_rng(seed).permutation(labels), labels.index))
+    for column in {"path", "features", "cells"} & set(rows):
+        rows[column] = [sheet.parent / name for name in rows[column]]
+    rows.to_csv(folder / "shuffled.tsv", sep="\t", index=False)
+    return folder / "shuffled.tsv"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=studies())
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--shuffle", action="store_true", help="shuffle the labels among the patients")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder, config = Path(name), studies()[options.study]
+        config |= {"seed": options.seed, "train": config.get("train", {}) | {"repeats": options.repeats}}
+        if options.shuffle:
+            config["samples"] = str(shuffled(Path(config["samples"]), folder, options.seed))
+        seconds = workflow(folder, config, "train")[0]
+        print(f"{options.study}, {options.repeats} repeats, {seconds:.0f} s")
+        print(table(folder, "metrics").query("metric in ['auroc', 'accuracy']").round(3).to_string(index=False))
+        if "prototypes_kept" in table(folder, "folds"):
+            print("prototypes kept:", table(folder, "folds").groupby("model")["prototypes_kept"].mean().dropna().to_dict())

@@ -1,0 +1,124 @@
+"""Slides to features, beside OpenSlide, a DataLoader loop and LazySlide."""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import openslide
+from common import best_seconds, data, measured, table, workflow
+from mosaics import mosaic_slide
+
+from pipeline_lib.geometry.patches import Patches
+from pipeline_lib.slides.patches import PatchReader
+from pipeline_lib.slides.slide import open_slide
+from pipeline_lib.slides.tiling import tile_slide
+
+SLIDES = Path(tempfile.gettempdir()) / "slidelogic-benchmark"
+
+
+def _tool(python: str, *arguments: Any) -> dict[str, Any]:
+    output = measured([python, Path(__file__).with_name("embedders.py"), *arguments])[2]
+    return json.loads(output.partition("RESULT")[2].splitlines()[0])
+
+
+def _patches(path: Path) -> Patches:
+    with open_slide(path) as slide:
+        return tile_slide(slide).patches
+
+
+def reading(_: str | None) -> None:
+    """Patches per second on one core."""
+    cv2.setNumThreads(1)
+    sizes = {0.5: (15_360, 11_520), 0.499: (15_360, 11_520), 0.25: (23_040, 19_200), 0.2527: (23_040, 19_200)}
+    for path in [*(mosaic_slide(SLIDES, *size, mpp) for mpp, size in sizes.items()), data("scanner/CMU-1-Small-Region.svs")]:
+        patches = _patches(path)
+        ours, theirs = (len(patches) / best_seconds(lambda read=read: read(path, patches)) for read in (_read_ours, _read_openslide))  # noqa: B023
+        print(f"{path.name}: {len(patches)} patches; ours {ours:.0f}/s, OpenSlide {theirs:.0f}/s, {ours / theirs:.1f}×", flush=True)
+
+
+def _read_ours(path: Path, patches: Patches) -> None:
+    with open_slide(path) as slide:
+        reader = PatchReader(slide, patches, 224)
+        for run in reader.runs(16):
+            reader.read(run)
+
+
+def _read_openslide(path: Path, patches: Patches) -> None:
+    with openslide.OpenSlide(path) as slide:
+        for corner in patches.coords.tolist():
+            np.asarray(slide.read_region(corner, 0, (patches.side,) * 2).convert("RGB").resize((224, 224), 2))
+
+
+def speed(peer: str | None) -> None:
+    """Patches per second from slide to zarr."""
+    slides = [data("scanner/CMU-1-Small-Region.svs"), mosaic_slide(SLIDES, 7680, 7680, 0.499), mosaic_slide(SLIDES, 15_360, 15_360, 0.2527)]
+    for backbone in ("resnet50", "dinov2-small"):
+        for slide in slides:
+            with tempfile.TemporaryDirectory() as scratch:
+                tools = {"ours": sys.executable, "loop": sys.executable, "loop-16bit": sys.executable} | ({"lazyslide": peer} if peer else {})
+                found = {tool: _tool(python, tool, slide, backbone, scratch) for tool, python in tools.items()}
+            rates = {tool: own["patches"] / own["seconds"] for tool, own in found.items()} | {"model alone": found["ours"]["model_alone"]}
+            text = ", ".join(f"{tool} {rate:.1f} ({rates['ours'] / rate:.2f}×)" for tool, rate in rates.items())
+            print(f"{backbone}, {slide.name}, {found['ours']['patches']} patches: {text}", flush=True)
+
+
+def through_workflow(_: str | None) -> None:
+    """`snakemake features`, start-up included."""
+    for count in (1, 10):
+        with tempfile.TemporaryDirectory() as name:
+            folder, slide = Path(name), mosaic_slide(SLIDES, 15_360, 15_360, 0.2527)
+            (folder / "samples.tsv").write_text("slide_id\tpath\n" + "".join(f"s{at}\t{slide}\n" for at in range(count)))
+            seconds = workflow(folder, {"samples": "samples.tsv", "features": {"backbone": "resnet50"}}, "features")[0]
+            patches = table(folder, "slides")["patches"].sum()
+            print(f"{count} slides, {patches} patches: {seconds:.1f} s, {patches / seconds:.1f}/s", flush=True)
+
+
+def fidelity(_: str | None) -> None:
+    """The worst cosine similarity to float32."""
+    from pipeline_lib.features.encoder import Encoder
+    from pipeline_lib.study.settings.slides import FeatureSettings
+
+    batches = []
+    for path in (data("scanner/CMU-1-Small-Region.svs"), mosaic_slide(SLIDES, 7680, 7680, 0.499)):
+        with open_slide(path) as slide:
+            patches = tile_slide(slide).patches
+            batches.append(PatchReader(slide, patches, 224).read(range(min(250, len(patches)))).pixels)
+    for backbone in ("resnet18", "resnet50", "dinov2-small"):
+        encoder = Encoder(FeatureSettings(backbone=backbone))
+        fast, exact = (each(np.concatenate(batches))[0].astype(float) for each in (encoder, encoder.in_float32()))
+        cosines = (fast * exact).sum(1) / np.linalg.norm(fast, axis=1) / np.linalg.norm(exact, axis=1)
+        print(f"{backbone} in {encoder.dtype}: worst of {len(cosines)} patches {cosines.min():.4f}", flush=True)
+
+
+def tiling(peer: str | None) -> None:
+    """Segmentation and grid of a 100,000 × 80,000 px slide."""
+    path = mosaic_slide(SLIDES, 100_000, 80_000, 0.2527)
+    print(f"ours: {best_seconds(lambda: _patches(path)):.2f} s for {len(_patches(path))} patches")
+    if peer:
+        with tempfile.TemporaryDirectory() as scratch:
+            print("LazySlide:", _tool(peer, "lazyslide", path, "", scratch))
+
+
+def memory(_: str | None) -> None:
+    """Peak memory of `snakemake features`."""
+    for size in ((30_720, 26_880), (100_000, 80_000)):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "samples.tsv").write_text(f"path\n{mosaic_slide(SLIDES, *size, 0.499)}\n")
+            config = {"samples": "samples.tsv", "features": {"backbone": "resnet18"}}
+            megabytes = workflow(folder, config, "features")[1]
+            print(f"{table(folder, 'slides')['patches'].sum()} patches: {megabytes:.0f} MB, PyTorch and the model included", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (reading, speed, through_workflow, fidelity, tiling, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--lazyslide", help="the Python of an environment that has LazySlide")
+    options = parser.parse_args()
+    parts[options.part](options.lazyslide)
