@@ -16,8 +16,37 @@ from pipeline_lib.features.weights import Weights, fetch_weights
 from pipeline_lib.study.backbones import backbone_for
 from pipeline_lib.study.settings.slides import FeatureSettings
 
+SMALLEST_INPUT = 128  # below this, the last layers of a convolutional network see mostly padding
 GPU_BATCH = 128
 CPU_BATCH_PIXELS = 4 * 224**2  # activations then stay in a core's cache
+
+
+class _Cast(nn.Module):
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.to(self.dtype)
+
+
+def _reduced_resnet(network: Any, dtype: torch.dtype) -> nn.Module:
+    """Norms are folded into the convolutions. The stem and first block, where nearly all rounding error arises, stay in float32."""
+    first, *rest = network.model.layer1
+    network.model.layer1 = nn.Sequential(first, _Cast(dtype), *rest)
+    folded = fuse(network, inplace=True)
+    for name, module in folded.named_modules():
+        if not name.startswith(("model.conv1", "model.bn1", "model.layer1.0.")) and not any(True for _ in module.children()):
+            module.to(dtype)
+    return folded
+
+
+def _reduced_products(network: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """For autocast, which would otherwise convert these weights for every batch. Norms and residuals stay in float32."""
+    for module in network.modules():
+        if isinstance(module, nn.Linear | nn.Conv2d):
+            module.to(dtype)
+    return network
 
 
 class Encoder:
@@ -33,7 +62,7 @@ class Encoder:
         on_cpu, reduced = self.device.type == "cpu", self.dtype != torch.float32
         # On a CPU, plain bfloat16 products are twice as fast as the fused attention kernel.
         network = build_network(backbone, Path(self.weights.path), grid=settings.grid, fused_attention=not (on_cpu and reduced))
-        self.side = network.side or size
+        self.side = network.side or settings.input_size or max(size, SMALLEST_INPUT)
         self.batch_size = settings.batch_size or (max(1, CPU_BATCH_PIXELS // self.side**2) if on_cpu else GPU_BATCH)
         mean, std = settings.mean or network.normalisation[0], settings.std or network.normalisation[1]
         self.description = {
@@ -52,10 +81,7 @@ class Encoder:
         self._run = self._prepare(network)
 
     def _prepare(self, network: Any) -> Callable[[Tensor], tuple[Tensor, ...]]:
-        run = fuse(network, inplace=True).to(self.dtype) if network.is_resnet else network
-        for module in run.modules():  # norms and the residual stream stay in float32
-            if isinstance(module, nn.Linear | nn.Conv2d):
-                module.to(self.dtype)
+        run = _reduced_resnet(network, self.dtype) if network.is_resnet else _reduced_products(network, self.dtype)
         run = run.to(self.device, memory_format=torch.channels_last)
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = self._fixed_batch = network.is_resnet
@@ -108,4 +134,4 @@ class Encoder:
 
     def _normalised(self, batch: Tensor) -> Tensor:
         rows = batch.flatten(2).float().mul_(self._scale).add_(self._shift)  # whole rows vectorise; three channels do not
-        return rows.to(self.dtype).view(batch.shape).permute(0, 3, 1, 2)
+        return rows.view(batch.shape).permute(0, 3, 1, 2)

@@ -53,7 +53,7 @@ class TimmNetwork(Network):
         vector = self.model.forward_head(hidden, pre_logits=True)
         if not self.grid:
             return (vector,)
-        if hidden.ndim == 3:
+        if not self.is_resnet and hidden.ndim == 3:  # a ResNet is traced, and a trace cannot ask
             return vector, self._from_tokens(hidden, getattr(self.model, "num_prefix_tokens", 0))[1]
         return vector, hidden if getattr(self.model, "output_fmt", "NCHW") == "NHWC" else hidden.permute(0, 2, 3, 1)
 

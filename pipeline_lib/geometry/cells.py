@@ -69,10 +69,10 @@ def _document(document: Any, frame: Frame, classes: Mapping[int, str]) -> tuple[
         found, names = document["cells"], document["type_map"]
         return Cells.of([cell["centroid"] for cell in found], [names[str(cell["type"])] for cell in found]), 1, False
     if "nuc" in document:
-        found = list(document["nuc"].values())
+        found = [cell for cell in document["nuc"].values() if cell["type"] != 0 or 0 in classes]  # 0: unlabelled
         types = [cell["type"] for cell in found]
         if unnamed := sorted({kind for kind in types if kind is not None} - set(classes)):
-            raise ValueError(f"HoVer-Net does not name its types; name {unnamed} under the map's `classes`")
+            raise StudyError(f"HoVer-Net does not name its types. Name {unnamed} under the map's `classes`.")
         cells = Cells.of([cell["centroid"] for cell in found], ["Cell" if kind is None else classes[kind] for kind in types])
         return cells, (frame.magnification or 0) / document["mag"] if document.get("mag") else 1, False
     return _geojson(document)

@@ -9,7 +9,7 @@ from pipeline_lib.models.pooling import GatedAttention, WeightedPooling
 from pipeline_lib.study.settings.training import ProtoMILSettings
 
 CROSS_CLASS_PENALTY = 1e-4
-FOCUS = float(__import__('os').environ.get('FOCUS', 4))
+FOCUS = 4.0
 
 
 def similarity(distances: Tensor) -> Tensor:

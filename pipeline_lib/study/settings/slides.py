@@ -51,6 +51,8 @@ class FeatureSettings(Section):
     """Channel means, in place of the backbone's own."""
     std: tuple[float, float, float] | None = None
     """Channel standard deviations, in place of the backbone's own."""
+    input_size: int | None = Field(None, ge=32, le=4096)
+    """Side to which patches are resized for a convolutional backbone. Default: their own, but at least 128."""
     stain: Literal["none", "macenko"] = "none"
     """Stain normalisation, fitted to each slide."""
     grid: bool = False
@@ -71,4 +73,4 @@ class FeatureSettings(Section):
     """Slides that one job embeds. Jobs grow beyond this when a stage would need more than 100."""
 
     def affecting_values(self) -> dict[str, object]:
-        return self.model_dump(include={"mean", "std", "stain", "grid", "precision"})
+        return self.model_dump(include={"mean", "std", "input_size", "stain", "grid", "precision"})

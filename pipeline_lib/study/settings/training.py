@@ -21,7 +21,7 @@ class ModelSettings(Section):
     """Rotate, flip and restain pixels during training."""
     width: int = Field(256, ge=8, le=4096)
     """Width of the patch embedding."""
-    bag_noise: float = Field(1.5, ge=0)
+    bag_noise: float = Field(1.0, ge=0)
     """Each training bag's features are shifted at random, by this many times their spread between bags."""
     input_dropout: Dropout = 0.25
     """Dropout on the standardised features."""

@@ -1,0 +1,93 @@
+import cv2
+import numpy as np
+import pytest
+from making import section, tissue
+from PIL import Image
+
+from pipeline_lib.slides.slide import open_slide
+from pipeline_lib.slides.tiling import tile_slide
+from pipeline_lib.slides.tissue import segment
+from pipeline_lib.study.settings.slides import TileSettings
+
+UM = 8
+INKS = {"green": (30, 130, 90), "blue": (30, 60, 190), "black": (30, 30, 35), "red": (200, 25, 45), "orange": (245, 140, 30), "purple": (130, 40, 160)}
+
+
+def glass(colour=(240, 239, 241)):
+    return (np.array(colour) + np.random.default_rng(0).normal(0, 1, (400, 500, 3))).clip(0, 255).astype(np.uint8)
+
+
+def with_section(picture, strength=1.0):
+    small = cv2.resize(section(), None, fx=0.5 / UM, fy=0.5 / UM, interpolation=cv2.INTER_AREA)
+    truth = np.zeros(picture.shape[:2], bool)
+    place = np.s_[100 : 100 + small.shape[0], 100 : 100 + small.shape[1]]
+    truth[place] = small[..., 1] < 225
+    picture[place] = picture[place] * (small / np.array([243, 242, 244])).clip(max=1) ** strength
+    return picture, truth
+
+
+def overlap(one, other):
+    return (one & other).sum() / (one | other).sum()
+
+
+@pytest.mark.parametrize("colour", [(240, 239, 241), (255, 255, 255), (215, 212, 200), (200, 205, 215)])
+def test_blank_glass_has_no_tissue_and_tinted_glass_hides_none(colour):
+    assert not segment(glass(colour), UM).tissue.any()
+    picture, truth = with_section(glass(colour))
+    assert overlap(segment(picture, UM).tissue, truth) > 0.95
+
+
+def test_tissue_without_glass_is_not_cut_in_half():
+    assert segment(cv2.resize(tissue(), None, fx=1 / 8, fy=1 / 8, interpolation=cv2.INTER_AREA), 4).tissue.mean() > 0.99
+
+
+def test_pale_tissue_is_kept_beside_strong_dab():
+    picture, truth = with_section(glass(), strength=0.3)
+    picture[300:380, 50:450], truth[300:380, 50:450] = (140, 95, 55) + np.random.default_rng(0).integers(-20, 20, (80, 400, 1)), True
+    assert overlap(segment(picture, UM).tissue, truth) > 0.95
+
+
+def test_black_padding_and_a_coverslip_edge_are_not_tissue():
+    picture, truth = with_section(glass())
+    picture[:, 400:] = 0
+    cv2.line(picture, (20, 0), (60, 400), (120, 120, 122), 5)
+    assert overlap(segment(picture, UM).tissue, truth) > 0.95
+
+
+def test_fat_and_a_tiny_biopsy_count():
+    picture = glass()
+    picture[100:201:12, 100:197] = picture[100:197, 100:201:12] = picture[300:315, 300:315] = (225, 160, 200)
+    found = segment(picture, UM).tissue
+    assert found[105:190, 105:190].all() and found[303:312, 303:312].all()
+    assert segment(picture, UM, TileSettings(max_hole_um2=0)).tissue[105:190, 105:190].mean() < 0.9
+
+
+@pytest.mark.parametrize("ink", INKS)
+@pytest.mark.parametrize("beside_tissue", [False, True])
+def test_pen_of_any_colour(ink, beside_tissue):
+    picture, truth = with_section(glass()) if beside_tissue else (glass(), np.zeros((400, 500), bool))
+    cv2.ellipse(picture, (230, 190), (200, 160), 0, 0, 300, INKS[ink], 24)
+    found = segment(cv2.GaussianBlur(picture, (3, 3), 0), UM)
+    assert (found.tissue != truth).sum() < 800
+    assert found.pen.sum() > 20_000
+
+
+@pytest.mark.parametrize(("name", "most"), [("pen_markings_he/pen_green", 0.02), ("pen_markings_he/pen_red", 0.3), ("coverslip_edge_he/coverslip_edge", 0.1), ("coverslip_edge_ihc/coverslip_edge", 0.02)])
+def test_real_artefacts_stay_out(data, name, most):
+    picture = np.asarray(Image.open(data / "thumbnails" / f"{name}.png").convert("RGB"))
+    artefact = np.asarray(Image.open(data / "thumbnails" / f"{name}_mask.png").convert("L")) > 0
+    found = segment(picture, 25_000 / max(picture.shape)).tissue
+    assert found[artefact].mean() < most
+    assert found.mean() > 0.03
+
+
+def test_own_mask_exclusions_overlap_and_cells(tmp_path):
+    Image.fromarray(tissue()).save(tmp_path / "s.png")
+    Image.fromarray(np.uint8([[255, 255, 0, 0]] * 3)).save(tmp_path / "mask.png")
+    (tmp_path / "out.geojson").write_text('{"type": "Polygon", "coordinates": [[[1, 1], [9, 1], [9, 9], [1, 1]]]}')
+    (tmp_path / "cells.csv").write_text("x,y,class\n300,300,a\n2,2,a\n")
+    with open_slide(tmp_path / "s.png", mpp=0.5) as slide:
+        tiling = tile_slide(slide, mask=tmp_path / "mask.png", exclude=tmp_path / "out.geojson")
+        assert (len(tiling.patches), tiling.rejected["excluded"].coords.tolist(), tiling.background) == (5, [[0, 0]], 6)
+        assert len(tile_slide(slide, TileSettings(overlap=0.5)).patches) == 7 * 5
+        assert tile_slide(slide, TileSettings(size=20), cells=tmp_path / "cells.csv").patches.coords.tolist() == [[0, 0], [290, 290]]
