@@ -7,13 +7,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
 from common import data, table, workflow
 
-PAPER_PROTOMIL = {"instances": "pixels", "attention": "shared", "cluster_weight": 0.8, "separation_weight": 0.08, "epochs": 30}
+PAPER_PROTOMIL = {
+    "instances": "pixels",
+    "attention": "shared",
+    "cluster_weight": 0.8,
+    "separation_weight": 0.08,
+    "epochs": 30,
+}
 
 
 def studies() -> dict[str, dict[str, Any]]:
-    colon = {"samples": str(data("colon/samples.tsv")), "positive": "epithelial", "features": {"backbone": "resnet18"}}
+    colon = {
+        "samples": str(data("colon/samples.tsv")),
+        "positive": "epithelial",
+        "features": {"backbone": "resnet18"},
+    }
     return {
         "hnsc": {"samples": str(data("hnsc/samples.tsv")), "positive": "HPV+"},
         "lung": {"samples": str(data("lung/samples.tsv"))},
@@ -54,6 +65,11 @@ if __name__ == "__main__":
             config["samples"] = str(shuffled(Path(config["samples"]), folder, options.seed))
         seconds = workflow(folder, config, "train")[0]
         print(f"{options.study}, {options.repeats} repeats, {seconds:.0f} s")
-        print(table(folder, "metrics").query("metric in ['auroc', 'accuracy']").round(3).to_string(index=False))
+        print(
+            table(folder, "metrics").query("metric in ['auroc', 'accuracy']").round(3).to_string(index=False)
+        )
         if "prototypes_kept" in table(folder, "folds"):
-            print("prototypes kept:", table(folder, "folds").groupby("model")["prototypes_kept"].mean().dropna().to_dict())
+            print(
+                "prototypes kept:",
+                table(folder, "folds").groupby("model")["prototypes_kept"].mean().dropna().to_dict(),
+            )

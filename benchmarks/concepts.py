@@ -6,8 +6,8 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
-from common import best_seconds, data, table, workflow
 
+from common import best_seconds, data, table, workflow
 from pipeline_lib.concepts.cells import vote
 from pipeline_lib.geometry.annotations import read_annotations
 from pipeline_lib.geometry.cells import Cells
@@ -17,7 +17,9 @@ from pipeline_lib.study.settings.concepts import CellMap
 
 def _grid(corner: np.ndarray, side: int, count: int) -> Patches:
     across = int(np.sqrt(count))
-    return Patches(corner.astype(int) + side * np.stack(np.divmod(np.arange(count), across)[::-1], axis=1), side)
+    return Patches(
+        corner.astype(int) + side * np.stack(np.divmod(np.arange(count), across)[::-1], axis=1), side
+    )
 
 
 def speed() -> None:
@@ -27,7 +29,9 @@ def speed() -> None:
     left, top, right, bottom = outlines.shapes["metastasis"].bounds
     for count in (25_000, 100_000, 400_000):  # all laid over the lesions, which is the hardest case
         patches = _grid(np.array([left, top]), round(max(right - left, bottom - top) / np.sqrt(count)), count)
-        print(f"{count} patches: {best_seconds(lambda: outlines.shares(patches, ['metastasis'], without=['negative'])):.2f} s")  # noqa: B023
+        print(
+            f"{count} patches: {best_seconds(lambda: outlines.shares(patches, ['metastasis'], without=['negative'])):.2f} s"
+        )  # noqa: B023
     random, patches = np.random.default_rng(0), _grid(np.zeros(2), 224, 100_000)
     for count in (500_000, 2_000_000, 8_000_000):
         cells = Cells(random.uniform(0, 224 * 316, (count, 2)), random.integers(5, size=count), list("abcde"))
@@ -39,18 +43,33 @@ def speed() -> None:
 
 def patch_classifier() -> None:
     with tempfile.TemporaryDirectory() as name:
-        rows = [f"{image}\t1.0\t{data('regions/masks') / image.name}\n" for image in sorted(data("regions/images").glob("*.png"))]
+        rows = [
+            f"{image}\t1.0\t{data('regions/masks') / image.name}\n"
+            for image in sorted(data("regions/images").glob("*.png"))
+        ]
         (Path(name) / "samples.tsv").write_text("path\tmpp\tannotations\n" + "".join(rows))
         learnt = {"source": "classifier", "classes": {0: "tumour", 1: "stroma", 2: "normal", 3: "background"}}
-        config = {"samples": "samples.tsv", "tiles": {"mpp": 1.0, "size": 96, "overlap": 0.5}, "features": {"backbone": "resnet18"}}
+        config = {
+            "samples": "samples.tsv",
+            "tiles": {"mpp": 1.0, "size": 96, "overlap": 0.5},
+            "features": {"backbone": "resnet18"},
+        }
         workflow(Path(name), config | {"concepts": {"learnt": learnt}}, "concepts")
         print(table(Path(name), "concept_classifiers").to_string(index=False))
 
 
 def cell_classifier() -> None:
     with tempfile.TemporaryDirectory() as name:
-        config = {"samples": str(data("colon/samples.tsv")), "tiles": {"mpp": 0.55, "size": 64}, "features": {"backbone": "resnet18"}}
-        seconds = workflow(Path(name), config | {"concepts": {"nuclei": {"source": "cell_classifier", "mpp": 0.55}}}, "concepts")[0]
+        config = {
+            "samples": str(data("colon/samples.tsv")),
+            "tiles": {"mpp": 0.55, "size": 64},
+            "features": {"backbone": "resnet18"},
+        }
+        seconds = workflow(
+            Path(name),
+            config | {"concepts": {"nuclei": {"source": "cell_classifier", "mpp": 0.55}}},
+            "concepts",
+        )[0]
         print(f"{table(Path(name), 'concept_classifiers').to_string(index=False)}\n{seconds:.0f} s")
 
 

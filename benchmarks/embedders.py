@@ -28,12 +28,14 @@ def ours(slide: Path, backbone: str, scratch: Path) -> dict[str, Any]:
     encoder = Encoder(FeatureSettings(backbone=backbone))
     started = time.perf_counter()
     with open_slide(slide) as opened:
-        store = embed_slide(opened, tile_slide(opened).patches, encoder, scratch / "ours.zarr", threads=THREADS)
+        store = embed_slide(
+            opened, tile_slide(opened).patches, encoder, scratch / "ours.zarr", threads=THREADS
+        )
     result = {"patches": len(store), "seconds": time.perf_counter() - started}
     batch = np.random.default_rng(0).integers(0, 256, (encoder.batch_size, 224, 224, 3), np.uint8)
     torch.set_num_threads(1)
     started = time.perf_counter()
-    count = len(list(in_order(encoder, [batch] * 100, threads=THREADS if DEVICE == "cpu" else 2))) * len(batch)
+    count = len(list(in_order(encoder, [batch] * 60, threads=THREADS if DEVICE == "cpu" else 2))) * len(batch)
     return result | {"model_alone": count / (time.perf_counter() - started)}
 
 
@@ -50,7 +52,9 @@ class Plain(torch.nn.Module):
         else:
             import timm
 
-            self.model = timm.create_model(f"{backbone}.a1_in1k" if "." not in backbone else backbone, pretrained=True, num_classes=0)
+            self.model = timm.create_model(
+                f"{backbone}.a1_in1k" if "." not in backbone else backbone, pretrained=True, num_classes=0
+            )
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.model(images).last_hidden_state[:, 0] if self.is_vit else self.model(images)
@@ -71,7 +75,9 @@ class Regions(torch.utils.data.Dataset):
         import openslide
 
         self.slide = self.slide or openslide.OpenSlide(self.path)
-        return self.transform(self.slide.read_region(self.coords[at].tolist(), 0, (self.side, self.side)).convert("RGB"))
+        return self.transform(
+            self.slide.read_region(self.coords[at].tolist(), 0, (self.side, self.side)).convert("RGB")
+        )
 
 
 def loop(slide: Path, backbone: str, scratch: Path, *, reduced: bool = False) -> dict[str, Any]:
@@ -83,7 +89,9 @@ def loop(slide: Path, backbone: str, scratch: Path, *, reduced: bool = False) ->
     patches, model = Store(scratch / "ours.zarr").patches, Plain(backbone).eval().to(DEVICE)
     started = time.perf_counter()
     regions = Regions(slide, patches.coords, patches.side)
-    loader = torch.utils.data.DataLoader(regions, 32 if DEVICE == "cpu" else 128, num_workers=THREADS, pin_memory=DEVICE == "cuda")
+    loader = torch.utils.data.DataLoader(
+        regions, 32 if DEVICE == "cpu" else 128, num_workers=THREADS, pin_memory=DEVICE == "cuda"
+    )
     with torch.inference_mode(), torch.autocast(DEVICE, enabled=reduced):
         features = np.concatenate([model(batch.to(DEVICE)).float().cpu().numpy() for batch in loader])
     zarr.save_array(str(scratch / f"loop-{time.time_ns()}.zarr"), features)
@@ -104,7 +112,12 @@ def lazyslide(slide: Path, backbone: str, scratch: Path) -> dict[str, Any]:
     return {"patches": len(wsi["tiles"]), "seconds": time.perf_counter() - started}
 
 
-TOOLS = {"ours": ours, "lazyslide": lazyslide, "loop": loop, "loop-16bit": lambda *given: loop(*given, reduced=True)}
+TOOLS = {
+    "ours": ours,
+    "lazyslide": lazyslide,
+    "loop": loop,
+    "loop-16bit": lambda *given: loop(*given, reduced=True),
+}
 
 if __name__ == "__main__":
     print("RESULT", json.dumps(TOOLS[sys.argv[1]](Path(sys.argv[2]), sys.argv[3], Path(sys.argv[4]))))

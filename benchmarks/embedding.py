@@ -10,9 +10,9 @@ from typing import Any
 import cv2
 import numpy as np
 import openslide
+
 from common import best_seconds, data, measured, table, workflow
 from mosaics import mosaic_slide
-
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.slides.patches import PatchReader
 from pipeline_lib.slides.slide import open_slide
@@ -35,10 +35,19 @@ def reading(_: str | None) -> None:
     """Patches per second on one core."""
     cv2.setNumThreads(1)
     sizes = {0.5: (15_360, 11_520), 0.499: (15_360, 11_520), 0.25: (23_040, 19_200), 0.2527: (23_040, 19_200)}
-    for path in [*(mosaic_slide(SLIDES, *size, mpp) for mpp, size in sizes.items()), data("scanner/CMU-1-Small-Region.svs")]:
+    for path in [
+        *(mosaic_slide(SLIDES, *size, mpp) for mpp, size in sizes.items()),
+        data("scanner/CMU-1-Small-Region.svs"),
+    ]:
         patches = _patches(path)
-        ours, theirs = (len(patches) / best_seconds(lambda read=read: read(path, patches)) for read in (_read_ours, _read_openslide))  # noqa: B023
-        print(f"{path.name}: {len(patches)} patches; ours {ours:.0f}/s, OpenSlide {theirs:.0f}/s, {ours / theirs:.1f}×", flush=True)
+        ours, theirs = (
+            len(patches) / best_seconds(lambda read=read: read(path, patches))
+            for read in (_read_ours, _read_openslide)
+        )  # noqa: B023
+        print(
+            f"{path.name}: {len(patches)} patches; ours {ours:.0f}/s, OpenSlide {theirs:.0f}/s, {ours / theirs:.1f}×",
+            flush=True,
+        )
 
 
 def _read_ours(path: Path, patches: Patches) -> None:
@@ -56,14 +65,26 @@ def _read_openslide(path: Path, patches: Patches) -> None:
 
 def speed(peer: str | None) -> None:
     """Patches per second from slide to zarr."""
-    slides = [data("scanner/CMU-1-Small-Region.svs"), mosaic_slide(SLIDES, 7680, 7680, 0.499), mosaic_slide(SLIDES, 15_360, 15_360, 0.2527)]
+    slides = [
+        data("scanner/CMU-1-Small-Region.svs"),
+        mosaic_slide(SLIDES, 3840, 3840, 0.499),
+        mosaic_slide(SLIDES, 11_520, 11_520, 0.2527),
+    ]
     for backbone in ("resnet50", "dinov2-small"):
         for slide in slides:
             with tempfile.TemporaryDirectory() as scratch:
-                tools = {"ours": sys.executable, "loop": sys.executable, "loop-16bit": sys.executable} | ({"lazyslide": peer} if peer else {})
-                found = {tool: _tool(python, tool, slide, backbone, scratch) for tool, python in tools.items()}
-            rates = {tool: own["patches"] / own["seconds"] for tool, own in found.items()} | {"model alone": found["ours"]["model_alone"]}
-            text = ", ".join(f"{tool} {rate:.1f} ({rates['ours'] / rate:.2f}×)" for tool, rate in rates.items())
+                tools = {"ours": sys.executable, "loop": sys.executable, "loop-16bit": sys.executable} | (
+                    {"lazyslide": peer} if peer else {}
+                )
+                found = {
+                    tool: _tool(python, tool, slide, backbone, scratch) for tool, python in tools.items()
+                }
+            rates = {tool: own["patches"] / own["seconds"] for tool, own in found.items()} | {
+                "model alone": found["ours"]["model_alone"]
+            }
+            text = ", ".join(
+                f"{tool} {rate:.1f} ({rates['ours'] / rate:.2f}×)" for tool, rate in rates.items()
+            )
             print(f"{backbone}, {slide.name}, {found['ours']['patches']} patches: {text}", flush=True)
 
 
@@ -72,10 +93,16 @@ def through_workflow(_: str | None) -> None:
     for count in (1, 10):
         with tempfile.TemporaryDirectory() as name:
             folder, slide = Path(name), mosaic_slide(SLIDES, 15_360, 15_360, 0.2527)
-            (folder / "samples.tsv").write_text("slide_id\tpath\n" + "".join(f"s{at}\t{slide}\n" for at in range(count)))
-            seconds = workflow(folder, {"samples": "samples.tsv", "features": {"backbone": "resnet50"}}, "features")[0]
+            (folder / "samples.tsv").write_text(
+                "slide_id\tpath\n" + "".join(f"s{at}\t{slide}\n" for at in range(count))
+            )
+            seconds = workflow(
+                folder, {"samples": "samples.tsv", "features": {"backbone": "resnet50"}}, "features"
+            )[0]
             patches = table(folder, "slides")["patches"].sum()
-            print(f"{count} slides, {patches} patches: {seconds:.1f} s, {patches / seconds:.1f}/s", flush=True)
+            print(
+                f"{count} slides, {patches} patches: {seconds:.1f} s, {patches / seconds:.1f}/s", flush=True
+            )
 
 
 def fidelity(_: str | None) -> None:
@@ -90,9 +117,13 @@ def fidelity(_: str | None) -> None:
             batches.append(PatchReader(slide, patches, 224).read(range(min(250, len(patches)))).pixels)
     for backbone in ("resnet18", "resnet50", "dinov2-small"):
         encoder = Encoder(FeatureSettings(backbone=backbone))
-        fast, exact = (each(np.concatenate(batches))[0].astype(float) for each in (encoder, encoder.in_float32()))
+        fast, exact = (
+            each(np.concatenate(batches))[0].astype(float) for each in (encoder, encoder.in_float32())
+        )
         cosines = (fast * exact).sum(1) / np.linalg.norm(fast, axis=1) / np.linalg.norm(exact, axis=1)
-        print(f"{backbone} in {encoder.dtype}: worst of {len(cosines)} patches {cosines.min():.4f}", flush=True)
+        print(
+            f"{backbone} in {encoder.dtype}: worst of {len(cosines)} patches {cosines.min():.4f}", flush=True
+        )
 
 
 def tiling(peer: str | None) -> None:
@@ -105,14 +136,23 @@ def tiling(peer: str | None) -> None:
 
 
 def memory(_: str | None) -> None:
-    """Peak memory of `snakemake features`."""
+    """Peak memory of `snakemake features`, with a tiny random network so that the rest shows."""
+    import timm
+
     for size in ((30_720, 26_880), (100_000, 80_000)):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             (folder / "samples.tsv").write_text(f"path\n{mosaic_slide(SLIDES, *size, 0.499)}\n")
-            config = {"samples": "samples.tsv", "features": {"backbone": "resnet18"}}
+            (folder / "tiny").mkdir()
+            timm.models.save_for_hf(
+                timm.create_model("test_resnet", num_classes=0), folder / "tiny", safe_serialization=True
+            )
+            config = {"samples": "samples.tsv", "features": {"backbone": "./tiny"}}
             megabytes = workflow(folder, config, "features")[1]
-            print(f"{table(folder, 'slides')['patches'].sum()} patches: {megabytes:.0f} MB, PyTorch and the model included", flush=True)
+            print(
+                f"{table(folder, 'slides')['patches'].sum()} patches: {megabytes:.0f} MB, PyTorch included",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import torch
-from common import data
 from scipy.special import softmax
 
+from common import data
 from pipeline_lib.concepts.maps import SlideConcepts
 from pipeline_lib.explain.alignment import Aligner
 from pipeline_lib.explain.formulas import parse_formula
@@ -37,39 +37,71 @@ class Digits:
         """For training, validation and testing. No image is in two."""
         saved = np.load(data("mnist.npz"))
         images, digits = saved["x_train"][..., None], saved["y_train"]
-        return [cls(images[:50_000], digits[:50_000]), cls(images[50_000:], digits[50_000:]), cls(saved["x_test"][..., None], saved["y_test"])]
+        return [
+            cls(images[:50_000], digits[:50_000]),
+            cls(images[50_000:], digits[50_000:]),
+            cls(saved["x_test"][..., None], saved["y_test"]),
+        ]
 
-    def draw(self, allowed: Sequence[int], size: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def draw(
+        self, allowed: Sequence[int], size: int, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
         rows = random.choice(np.flatnonzero(np.isin(self.digits, allowed)), size)
         return self.images[rows], self.digits[rows]
 
 
 def nine_bags(source: Digits, count: int, random: np.random.Generator) -> tuple[list[Bag], list[np.ndarray]]:
-    drawn = [source.draw(range(9 + at % 2), max(2, round(random.normal(100, 20))), random) for at in range(count)]
-    return [Bag(str(at), images, int(9 in digits)) for at, (images, digits) in enumerate(drawn)], [digits for _, digits in drawn]
+    drawn = [
+        source.draw(range(9 + at % 2), max(2, round(random.normal(100, 20))), random) for at in range(count)
+    ]
+    return [Bag(str(at), images, int(9 in digits)) for at, (images, digits) in enumerate(drawn)], [
+        digits for _, digits in drawn
+    ]
 
 
 def prototypes(seed: int) -> None:
     """ProtoMIL's bags of about 100 digits, positive if there is a nine. A tenth validates; 1,000 further bags test."""
     for count in (500, 200, 100, 50):
         random, sizes = np.random.default_rng([seed, count]), (count * 9 // 10, max(6, count // 10), 1000)
-        (training, digits), (validation, _), (test, _) = (nine_bags(part, size, random) for part, size in zip(Digits.parts(), sizes))
+        (training, digits), (validation, _), (test, _) = (
+            nine_bags(part, size, random) for part, size in zip(Digits.parts(), sizes)
+        )
         model = fit(ProtoMILSettings(**PIXELS, width=64, epochs=30), training, validation, seed=seed).model
         table = pd.DataFrame(softmax(predict(model, test), axis=1), columns=["p_0", "p_1"])
-        table = table.assign(patient_id=[bag.name for bag in test], fold="", label=[str(bag.label) for bag in test])
-        scores = score_predictions(table, ["0", "1"], "1").set_index("metric").loc[["auroc", "accuracy"]].round(4)
-        shown = [int(digits[bag][patch]) for bag, patch, _ in model.sources[model.active & (model.classes == 1)].tolist()]
-        print(f"{count} bags: {scores.T.to_dict()}; {int(model.active.sum())} of 20 prototypes kept; the positive ones show {shown}", flush=True)
+        table = table.assign(
+            patient_id=[bag.name for bag in test], fold="", label=[str(bag.label) for bag in test]
+        )
+        scores = (
+            score_predictions(table, ["0", "1"], "1").set_index("metric").loc[["auroc", "accuracy"]].round(4)
+        )
+        shown = [
+            int(digits[bag][patch])
+            for bag, patch, _ in model.sources[model.active & (model.classes == 1)].tolist()
+        ]
+        print(
+            f"{count} bags: {scores.T.to_dict()}; {int(model.active.sum())} of 20 prototypes kept; the positive ones show {shown}",
+            flush=True,
+        )
 
 
-def rule_bags(source: Digits, rule: str, count: int, sizes: tuple[int, int], random: np.random.Generator, *, complete: bool = False) -> list[tuple[Bag, np.ndarray]]:
+def rule_bags(
+    source: Digits,
+    rule: str,
+    count: int,
+    sizes: tuple[int, int],
+    random: np.random.Generator,
+    *,
+    complete: bool = False,
+) -> list[tuple[Bag, np.ndarray]]:
     bags: list[tuple[Bag, np.ndarray]] = []
     while len(bags) < count:
         allowed = np.flatnonzero(random.random(10) < 0.5)
         if len(allowed):
             images, digits = source.draw(allowed, random.integers(sizes[0], sizes[1] + 1), random)
             codes = np.select([digits == 4, digits == 7], [0, 1], 2)
-            label = parse_formula(rule).truth({name: np.array(code in codes) for code, name in enumerate(CONCEPTS)})
+            label = parse_formula(rule).truth(
+                {name: np.array(code in codes) for code, name in enumerate(CONCEPTS)}
+            )
             if not complete or len(set(codes)) == 3:
                 bags.append((Bag("", images, int(label)), codes))
     return bags
@@ -77,9 +109,14 @@ def rule_bags(source: Digits, rule: str, count: int, sizes: tuple[int, int], ran
 
 def _train(rule: str, sizes: tuple[int, int], seed: int) -> MILModel:
     random, (training, validation, _) = np.random.default_rng(seed), Digits.parts()
-    bags = [[bag for bag, _ in rule_bags(part, rule, count, sizes, random)] for part, count in ((training, 2000), (validation, 500))]
+    bags = [
+        [bag for bag, _ in rule_bags(part, rule, count, sizes, random)]
+        for part, count in ((training, 2000), (validation, 500))
+    ]
     # These bags are labelled by their own content, so they are never cut.
-    return fit(TransMILSettings(**PIXELS, width=64, epochs=25, patience=6, sample_bags=False), *bags, seed=seed).model
+    return fit(
+        TransMILSettings(**PIXELS, width=64, epochs=25, patience=6, sample_bags=False), *bags, seed=seed
+    ).model
 
 
 def _size_curve(model: MILModel, rule: str, random: np.random.Generator) -> dict[int, float]:
@@ -96,11 +133,28 @@ def rules(seed: int) -> None:
     for rule in ("4 AND 7", "4 OR 7", "NOT 4 OR 7"):
         model, unchecked = _train(rule, (1, 30), seed), ExplainSettings(shuffles=0, resamples=0)
         test = rule_bags(Digits.parts()[2], rule, 200, (1, 30), random, complete=True)
-        scores = [score_sub_bags([own_scorer(model, tokens_of(model, bag.instances))], SlideConcepts(codes, CONCEPTS), unchecked) for bag, codes in test]
-        for name, options in {"probability": {"score": "probability"}, "log-odds": {}, "Harsanyi": {"score": "logit", "method": "harsanyi"}}.items():
+        scores = [
+            score_sub_bags(
+                [own_scorer(model, tokens_of(model, bag.instances))],
+                SlideConcepts(codes, CONCEPTS),
+                unchecked,
+            )
+            for bag, codes in test
+        ]
+        for name, options in {
+            "probability": {"score": "probability"},
+            "log-odds": {},
+            "Harsanyi": {"score": "logit", "method": "harsanyi"},
+        }.items():
             aligner = Aligner(queries, ExplainSettings(**options))
-            means = pd.DataFrame([aligner.align(each).vector for each in scores], columns=queries.names).mean().sort_values(ascending=False)
-            print(f"{rule}, {name}: rank {means.index.get_loc(rule) + 1} with {means[rule]:.3f}; top {means.head(3).round(3).to_dict()}")
+            means = (
+                pd.DataFrame([aligner.align(each).vector for each in scores], columns=queries.names)
+                .mean()
+                .sort_values(ascending=False)
+            )
+            print(
+                f"{rule}, {name}: rank {means.index.get_loc(rule) + 1} with {means[rule]:.3f}; top {means.head(3).round(3).to_dict()}"
+            )
         print(f"{rule}, accuracy by bag size: {_size_curve(model, rule, random)}", flush=True)
     print(f"{rule}, trained on bags of 30 only: {_size_curve(_train(rule, (30, 30), seed), rule, random)}")
 

@@ -6,16 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from common import table, workflow
 from sklearn.metrics import roc_auc_score
 
+from common import table, workflow
 from pipeline_lib.demo.bags import planted_bags, write_bags
 from pipeline_lib.study.settings.training import TrainSettings
 from pipeline_lib.training.bags import Bag
 from pipeline_lib.training.fit import fit
 from pipeline_lib.training.inference import predict
 
-RULES = {"a AND b": 3, "NOT a OR b": 3, "a OR b": 4, "a AND NOT b": 5, "c OR (a AND b)": 4, "a AND (b OR c)": 5}
+RULES = {
+    "a AND b": 3,
+    "NOT a OR b": 3,
+    "a OR b": 4,
+    "a AND NOT b": 5,
+    "c OR (a AND b)": 4,
+    "a AND (b OR c)": 5,
+}
 CONFIG = {"samples": "samples.tsv", "concepts": {"given": {"source": "table"}}}
 
 
@@ -26,7 +33,11 @@ def rules(seed: int) -> None:
             write_bags(Path(name), planted_bags(rule, list("abcde"[:count]), count=240, seed=seed))
             workflow(Path(name), CONFIG, "explain")
             best = table(Path(name), "cohort_rules").query("label == 'all'").groupby("model").first()
-            print(f"{rule} among {count} concepts:", {model: (row["rule"], round(row["mean_score"], 2)) for model, row in best.iterrows()}, flush=True)
+            print(
+                f"{rule} among {count} concepts:",
+                {model: (row["rule"], round(row["mean_score"], 2)) for model, row in best.iterrows()},
+                flush=True,
+            )
 
 
 def shortcut(seed: int) -> None:
@@ -47,15 +58,39 @@ def shortcut(seed: int) -> None:
                 section = paint_section(["Neoplastic"] * positive, 0.5, np.random.default_rng([seed, number]))
                 pixels = section.pixels.copy()
                 if tinted:
-                    pixels[..., 2] -= (tint * (pixels[..., 0] > 200) * (pixels[..., 1] < 225)).astype(np.uint8)
+                    pixels[..., 2] -= (tint * (pixels[..., 0] > 200) * (pixels[..., 1] < 225)).astype(
+                        np.uint8
+                    )
                 write_svs(folder / f"{number}.svs", pixels, mpp=0.5)
-                outlines = [qupath.feature(mapping(section.regions["Neoplastic"]), "annotation", classification="Tumor")] if positive else []
+                outlines = (
+                    [
+                        qupath.feature(
+                            mapping(section.regions["Neoplastic"]), "annotation", classification="Tumor"
+                        )
+                    ]
+                    if positive
+                    else []
+                )
                 write_json(folder / f"{number}.geojson", qupath.collection(outlines))
-                rows.append({"path": f"{number}.svs", "annotations": f"{number}.geojson", "label": ["negative", "positive"][positive]})
+                rows.append(
+                    {
+                        "path": f"{number}.svs",
+                        "annotations": f"{number}.geojson",
+                        "label": ["negative", "positive"][positive],
+                    }
+                )
             pd.DataFrame(rows).to_csv(folder / "samples.tsv", sep="\t", index=False)
             maps = {"lesion": {"source": "annotations", "target": ["Tumor"]}}
-            workflow(folder, CONFIG | {"features": {"backbone": "resnet18"}, "concepts": maps, "explain": {"benign": ["Normal"]}}, "explain")
-            print(f"tint of {tint} grey levels in blue\n{table(folder, 'shortcuts').to_string(index=False)}", flush=True)
+            workflow(
+                folder,
+                CONFIG
+                | {"features": {"backbone": "resnet18"}, "concepts": maps, "explain": {"benign": ["Normal"]}},
+                "explain",
+            )
+            print(
+                f"tint of {tint} grey levels in blue\n{table(folder, 'shortcuts').to_string(index=False)}",
+                flush=True,
+            )
 
 
 def rare_lesions(seed: int) -> None:
@@ -66,15 +101,24 @@ def rare_lesions(seed: int) -> None:
     def bag(positive: bool) -> Bag:
         kinds = random.choice(8, 5000, p=random.dirichlet(np.ones(8)))
         kinds[: 50 * positive] = 8
-        return Bag("", (centres[kinds] + random.normal(size=(5000, 64)) + random.normal(0, 0.2, 64)).astype(np.float32), int(positive))
+        return Bag(
+            "",
+            (centres[kinds] + random.normal(size=(5000, 64)) + random.normal(0, 0.2, 64)).astype(np.float32),
+            int(positive),
+        )
 
     training, validation, test = ([bag(at % 2 == 0) for at in range(count)] for count in (60, 20, 60))
     for name, settings in TrainSettings().models.items():
         fitted = fit(settings, training, validation, seed=seed)
         odds = np.diff(predict(fitted.model, test))[:, 0]
-        normal = predict(fitted.model, [replace(each, instances=each.instances[50:]) for each in test if each.label]).argmax(1)
+        normal = predict(
+            fitted.model, [replace(each, instances=each.instances[50:]) for each in test if each.label]
+        ).argmax(1)
         auroc = roc_auc_score([each.label for each in test], odds)
-        print(f"{name}: AUROC {auroc:.3f}; without its lesion, {np.mean(normal == 0):.0%} of positive bags turn negative; {fitted.record['seconds']:.0f} s", flush=True)
+        print(
+            f"{name}: AUROC {auroc:.3f}; without its lesion, {np.mean(normal == 0):.0%} of positive bags turn negative; {fitted.record['seconds']:.0f} s",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

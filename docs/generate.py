@@ -45,14 +45,36 @@ def config_reference() -> str:
         for name, field in model.model_fields.items():
             schema = model.model_json_schema()["properties"][name]
             if field.description and inherited.get(name) != schema:
-                default = "required" if field.is_required() else "" if field.default in (None, [], {}, "") else f"`{json.dumps(field.default)}`"
-                choices = f" One of {', '.join(f'`{each}`' for each in schema['enum'])}." if "enum" in schema else ""
+                default = (
+                    "required"
+                    if field.is_required()
+                    else ""
+                    if field.default in (None, [], {}, "")
+                    else f"`{json.dumps(field.default)}`"
+                )
+                choices = (
+                    f" One of {', '.join(f'`{each}`' for each in schema['enum'])}."
+                    if "enum" in schema
+                    else ""
+                )
                 rows.append(f"| `{name}` | {default.replace(chr(34), '')} | {field.description}{choices} |")
-        lines += ["| Key | Default | Meaning |", "|---|---|---|", *rows] if rows else ["It has no keys of its own."]
-    lines += ["", "## Backbone presets", "", "| Preset | Weights | Width | GFLOP per patch | Gated | Licence |", "|---|---|---|---|---|---|"]
+        lines += (
+            ["| Key | Default | Meaning |", "|---|---|---|", *rows]
+            if rows
+            else ["It has no keys of its own."]
+        )
+    lines += [
+        "",
+        "## Backbone presets",
+        "",
+        "| Preset | Weights | Width | GFLOP per patch | Gated | Licence |",
+        "|---|---|---|---|---|---|",
+    ]
     for name, own in PRESETS.items():
         source = f"`{own.repository}`" if own.repository else "a file, as `features.weights`"
-        lines.append(f"| `{name}` | {source} | {own.width} | {own.gflop:g} | {'yes' if own.gated else 'no'} | {own.licence} |")
+        lines.append(
+            f"| `{name}` | {source} | {own.width} | {own.gflop:g} | {'yes' if own.gated else 'no'} | {own.licence} |"
+        )
     return "\n".join(lines) + "\n"
 
 
@@ -60,7 +82,10 @@ def conda_environment() -> str:
     """Snakemake copies this file elsewhere, so it cannot refer to requirements.txt."""
     lines = (root() / "envs" / "requirements.txt").read_text().splitlines()
     pins = {line.partition("==")[0].lower().replace("_", "-"): line for line in lines}
-    wanted = [re.split(r"[<>=\[]", each)[0] for each in tomllib.loads((root() / "pyproject.toml").read_text())["project"]["dependencies"]]
+    wanted = [
+        re.split(r"[<>=\[]", each)[0]
+        for each in tomllib.loads((root() / "pyproject.toml").read_text())["project"]["dependencies"]
+    ]
     packages = [pins[name] for name in wanted if not name.startswith("snakemake")]
     environment = {"channels": ["conda-forge"], "dependencies": ["python=3.11", "pip", {"pip": packages}]}
     return f"# {NOTICE}\n{yaml.safe_dump(environment)}"

@@ -41,20 +41,33 @@ class Study:
         self.config_file.write_text(yaml.safe_dump(config, sort_keys=False))
 
     def run(self, *arguments, program="snakemake", succeeds=True, prefix=()):
-        done = subprocess.run([*prefix, BIN / program, *arguments], cwd=self.folder, capture_output=True, text=True, timeout=900)
+        done = subprocess.run(
+            [*prefix, BIN / program, *arguments], cwd=self.folder, capture_output=True, text=True, timeout=900
+        )
         output = done.stdout + done.stderr
         assert (done.returncode == 0) == succeeds, output[-6000:]
         return output
 
     def would_run(self, *arguments):
         """The rules of a dry run, without the bare targets."""
-        return set(re.findall(r"^(?:local)?rule (\w+):", self.run("-n", *arguments), re.MULTILINE)) - {"all", "tiles", "concepts"}
+        return set(re.findall(r"^(?:local)?rule (\w+):", self.run("-n", *arguments), re.MULTILINE)) - {
+            "all",
+            "tiles",
+            "concepts",
+        }
 
     def table(self, name):
-        return pd.read_csv(self.folder / "results" / "tables" / f"{name}.tsv", sep="\t", keep_default_na=False, na_values=[""])
+        return pd.read_csv(
+            self.folder / "results" / "tables" / f"{name}.tsv",
+            sep="\t",
+            keep_default_na=False,
+            na_values=[""],
+        )
 
     def tables(self):
-        return {path.name: path.read_text() for path in (self.folder / "results" / "tables").glob("[!.]*.tsv")}
+        return {
+            path.name: path.read_text() for path in (self.folder / "results" / "tables").glob("[!.]*.tsv")
+        }
 
     def edit_sheet(self, change):
         sheet = pd.read_csv(self.folder / "samples.tsv", sep="\t", dtype=str, keep_default_na=False)
@@ -62,7 +75,10 @@ class Study:
 
     def stores(self):
         """When each store was written."""
-        return {path.parent.stem: path.stat().st_mtime_ns for path in self.folder.glob("results/features/*/[!.]*.zarr/zarr.json")}
+        return {
+            path.parent.stem: path.stat().st_mtime_ns
+            for path in self.folder.glob("results/features/*/[!.]*.zarr/zarr.json")
+        }
 
     def copy(self, folder):
         shutil.copytree(self.folder, folder)
@@ -76,10 +92,24 @@ def slide_study(folder, count=12, **config):
     (folder / "cells").mkdir(parents=True)
     for at in range(count):
         section, (x, y) = sections[at % 2], random.integers((200, 250), (260, 330))
-        write_svs(folder / f"s{at}.svs", section.pixels[y : y + 256, x : x + 768], mpp=1.0, tile=64, levels=(1, 4))
+        write_svs(
+            folder / f"s{at}.svs", section.pixels[y : y + 256, x : x + 768], mpp=1.0, tile=64, levels=(1, 4)
+        )
         cells = pd.DataFrame(section.cells, columns=["x", "y", "class"]).eval(f"x = x - {x}\ny = y - {y}")
         cells.query("0 <= x < 768 and 0 <= y < 256").to_csv(folder / "cells" / f"s{at}.csv", index=False)
-        rows.append({"path": f"s{at}.svs", "label": ["no", "yes"][at % 2], "cells": f"cells/s{at}.csv", "time": 3 + at * 7 % 11, "event": int(at % 3 > 0)})
+        rows.append(
+            {
+                "path": f"s{at}.svs",
+                "label": ["no", "yes"][at % 2],
+                "cells": f"cells/s{at}.csv",
+                "time": 3 + at * 7 % 11,
+                "event": int(at % 3 > 0),
+            }
+        )
     pd.DataFrame(rows).to_csv(folder / "samples.tsv", sep="\t", index=False)
-    small = {"tiles": {"mpp": 1.0, "size": 64}, "features": {"backbone": "resnet18"}, "concepts": {"cells": {"source": "cells"}}}
+    small = {
+        "tiles": {"mpp": 1.0, "size": 64},
+        "features": {"backbone": "resnet18"},
+        "concepts": {"cells": {"source": "cells"}},
+    }
     return Study(folder, **QUICK | small | config)

@@ -42,7 +42,9 @@ def check_study(plan: Plan) -> None:
         logging.warning(note)
     estimate = _estimate(plan, list(headers.values()))
     patients = len({sample.patient_id for sample in plan.samples})
-    logging.getLogger(__name__).info("%d slides of %d patients; %d are still to do%s.", len(plan.samples), patients, len(pending), estimate)
+    logging.getLogger(__name__).info(
+        "%d slides of %d patients; %d are still to do%s.", len(plan.samples), patients, len(pending), estimate
+    )
     write_json(plan.receipt("check"), sorted(pending))
 
 
@@ -65,11 +67,21 @@ def _annotation_problems(plan: Plan, headers: dict[str, Header]) -> list[str]:
     for name, settings in plan.config.concepts.items():
         if settings.source != "annotations" or "concepts" not in plan.stages:
             continue
-        files = {slide: file for slide in headers if (file := plan.by_id[slide].files.get(settings.file_column or ""))}
+        files = {
+            slide: file
+            for slide in headers
+            if (file := plan.by_id[slide].files.get(settings.file_column or ""))
+        }
         for slide in list(files)[:: math.ceil(len(files) / ANNOTATION_FILES) or 1]:
             try:
                 path = Path(files[slide])
-                check_groups(read_annotations(path, headers[slide].frame, origin=settings.origin, classes=settings.classes), settings, path)
+                check_groups(
+                    read_annotations(
+                        path, headers[slide].frame, origin=settings.origin, classes=settings.classes
+                    ),
+                    settings,
+                    path,
+                )
             except StudyError as error:
                 problems += [f"concepts.{name}: {problem}" for problem in error.problems]
     return problems
@@ -92,7 +104,12 @@ def _estimate(plan: Plan, headers: list[Header]) -> str:
     area = sum(header.bounds[2] * header.bounds[3] * (header.mpp or 0) ** 2 for header in headers)
     most = area / (tiles.patch_um * (1 - tiles.overlap)) ** 2
     gigabytes = most * backbone_for(features).width * 2 * (1 + features.grid * GRID_CELLS) / 1e9
-    free = shutil.disk_usage(next(folder for folder in plan.features_folder.absolute().parents if folder.exists())).free / 1e9
+    free = (
+        shutil.disk_usage(
+            next(folder for folder in plan.features_folder.absolute().parents if folder.exists())
+        ).free
+        / 1e9
+    )
     if TYPICAL_TISSUE_SHARE * gigabytes > free:
         logging.warning("The features may not fit on the disk. Free some space, or set features.folder.")
     usual = f"{TYPICAL_TISSUE_SHARE * most:,.0f} patches and {TYPICAL_TISSUE_SHARE * gigabytes:.2g} GB"

@@ -17,14 +17,22 @@ DIGEST = "[0-9a-f]" * 12
 def clean_results(configfile: Path, *, delete: bool = False) -> None:
     plan = make_plan(read_config(configfile))
     if delete and any(Path(".snakemake/locks").glob("*")):
-        raise StudyError('Snakemake is running here, or was killed. Wait for it, or run "snakemake --unlock".')
+        raise StudyError(
+            'Snakemake is running here, or was killed. Wait for it, or run "snakemake --unlock".'
+        )
     sizes = {path: disk_use(path) for path in sorted(set(orphans(plan)))}
     for path, size in sizes.items():
         print(f"{in_units(size):>10}  {path}")
         if delete:
             remove(path)
     total = in_units(sum(sizes.values()))
-    print("Nothing is orphaned." if not sizes else f"Deleted {total}." if delete else f'{total} is orphaned. "slidelogic clean --delete" deletes it.')
+    print(
+        "Nothing is orphaned."
+        if not sizes
+        else f"Deleted {total}."
+        if delete
+        else f'{total} is orphaned. "slidelogic clean --delete" deletes it.'
+    )
     if plan.config.features.folder:
         print(f"{plan.config.features.folder} is left alone, as other studies may use it.")
 
@@ -35,13 +43,26 @@ def orphans(plan: Plan) -> Iterator[Path]:
     wanted |= {plan.folder(*name.split("/")) for name in plan.keys if name.split("/")[0] in KEYED}
     own_features = plan.config.features.folder is None
     for kind in (*KEYED, "tiles", "manifests", "vectors", *["features"] * own_features):
-        for path in (path for ending in ("", ".json", ".npz") for path in (plan.results / kind).glob(f"*{DIGEST}{ending}")):
+        for path in (
+            path
+            for ending in ("", ".json", ".npz")
+            for path in (plan.results / kind).glob(f"*{DIGEST}{ending}")
+        ):
             yield from path.glob(f"{UNFINISHED}*") if path in wanted else [path]
-    kept = {plan.tiles_file(slide, ending) for slide in plan.by_id for ending in (".json", ".npz", ".jpg", ".qc.jpg")}
+    kept = {
+        plan.tiles_file(slide, ending)
+        for slide in plan.by_id
+        for ending in (".json", ".npz", ".jpg", ".qc.jpg")
+    }
     kept |= {path for slide in plan.by_id for path in (plan.store(slide), plan.failure(slide))}
     per_slide = [plan.tiles_folder, *[plan.features_folder] * own_features]
     for name in (name for name in plan.config.concepts if f"cells/{name}" in plan.keys):
         kept |= {plan.all_detected(name), *(plan.detections(name, slide) for slide in plan.by_id)}
         per_slide.append(plan.folder("cells", name))
-    yield from (path for folder in per_slide for path in folder.glob("*") if path not in kept and path.suffix in (".json", ".npz", ".jpg", ".zarr"))
+    yield from (
+        path
+        for folder in per_slide
+        for path in folder.glob("*")
+        if path not in kept and path.suffix in (".json", ".npz", ".jpg", ".zarr")
+    )
     yield from plan.results.glob("outdated")

@@ -17,7 +17,9 @@ from pipeline_lib.study.values import is_missing, name_key
 ID_COLUMNS = ("slide_id", "slide", "filename", "patient_id", "patient", "case_id", "id")
 
 
-def write_sheet(folder: Path, labels: Path | None, *, id_column: str | None, label_column: str, output: Path) -> None:
+def write_sheet(
+    folder: Path, labels: Path | None, *, id_column: str | None, label_column: str, output: Path
+) -> None:
     """A row of the table matches a slide whose name is its id, or starts with it, as TCGA's start with the patient."""
     if output.exists() and len(output.read_bytes().split(b"\n")) > 2:
         raise StudyError(f"{output}: it already lists slides. Move it away, or give --output.")
@@ -32,12 +34,23 @@ def write_sheet(folder: Path, labels: Path | None, *, id_column: str | None, lab
         if len(found) > 1:
             problems.append(f'{labels}: "{patient}" has the labels {listing(found.values())}. Keep one.')
         barcode = re.match(r"TCGA-\w\w-\w{4}", name)
-        rows.append([name, os.path.relpath(path, output.parent), next(iter(found.values()), ""), barcode[0] if barcode else patient])
+        rows.append(
+            [
+                name,
+                os.path.relpath(path, output.parent),
+                next(iter(found.values()), ""),
+                barcode[0] if barcode else patient,
+            ]
+        )
     if labels and used == {""}:
-        problems.append(f"{labels}: none of its ids ({listing(given, 2)}) matches a slide ({listing(files, 2)}). Give --id.")
+        problems.append(
+            f"{labels}: none of its ids ({listing(given, 2)}) matches a slide ({listing(files, 2)}). Give --id."
+        )
     refuse(problems)
     text = io.StringIO()
-    csv.writer(text, delimiter="," if output.suffix == ".csv" else "\t", lineterminator="\n").writerows(map(as_text, row) for row in rows)
+    csv.writer(text, delimiter="," if output.suffix == ".csv" else "\t", lineterminator="\n").writerows(
+        map(as_text, row) for row in rows
+    )
     write_bytes(output, text.getvalue().encode())
     print(f"Wrote {output}: {len(files)} slides of {len({row[3] for row in rows[1:]})} patients.")
     if labels and (unlabelled := [row[0] for row in rows[1:] if not row[2]]):
@@ -52,7 +65,11 @@ def _files(folder: Path) -> tuple[str, dict[str, Path]]:
         named = defaultdict(list)
         for path in (path for path in everything if path.name.lower().endswith(suffixes)):
             named[slide_name(path.name)].append(path)
-        refuse(f"{listing(paths)} would share one slide_id. Rename or move all but one." for paths in named.values() if len(paths) > 1)
+        refuse(
+            f"{listing(paths)} would share one slide_id. Rename or move all but one."
+            for paths in named.values()
+            if len(paths) > 1
+        )
         if named:
             return column, {name: paths[0] for name, paths in named.items()}
     raise StudyError(f"{folder}: no slides and no feature files in it. Check the path.")
@@ -60,7 +77,10 @@ def _files(folder: Path) -> tuple[str, dict[str, Path]]:
 
 def _labels(path: Path, id_column: str | None, label_column: str) -> dict[str, tuple[str, dict[str, str]]]:
     """By id in lower case: the id as written, and its distinct labels."""
-    *ids, label = (int(name) if name.isdecimal() else name for name in (*([id_column] if id_column else ID_COLUMNS), label_column))
+    *ids, label = (
+        int(name) if name.isdecimal() else name
+        for name in (*([id_column] if id_column else ID_COLUMNS), label_column)
+    )
     table = read_table(path, [*ids, label])
     column = next((name for name in ids if table.find(name) is not None), ids[0])
     given: dict[str, tuple[str, dict[str, str]]] = {}

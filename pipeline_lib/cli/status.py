@@ -5,13 +5,17 @@ from pathlib import Path
 
 from pipeline_lib.study.config import read_config
 from pipeline_lib.study.plan import Plan
-from pipeline_lib.study.planning import features_outcome, make_plan, tiles_outcome
+from pipeline_lib.study.planning import features_outcome, make_plan, tiles_outcome, verdict
 
 MOST_FAILURES = 30
 
 
 def disk_use(path: Path) -> int:
-    return sum(file.lstat().st_size for file in ([path] if not path.is_dir() else path.rglob("*")) if not file.is_dir())
+    return sum(
+        file.lstat().st_size
+        for file in ([path] if not path.is_dir() else path.rglob("*"))
+        if not file.is_dir()
+    )
 
 
 def in_units(size: float) -> str:
@@ -20,10 +24,14 @@ def in_units(size: float) -> str:
 
 def show_status(configfile: Path) -> None:
     plan = make_plan(read_config(configfile))
-    outcomes = {slide: features_outcome(plan, slide) for slide in plan.by_id}
+    outcomes = {
+        slide: (found := features_outcome(plan, slide)) and verdict(plan, found) for slide in plan.by_id
+    }
     statuses = Counter(found.get("status") for found in outcomes.values())
     failed = {slide: found for slide, found in outcomes.items() if found and found["status"] != "ok"}
-    checkpoints = [path for model in plan.models for path in plan.checkpoints(model, repeats=plan.config.train.repeats)]
+    checkpoints = [
+        path for model in plan.models for path in plan.checkpoints(model, repeats=plan.config.train.repeats)
+    ]
     progress = {
         "tiles": f"{sum(bool(tiles_outcome(plan, slide)) for slide in plan.by_id)} of {len(plan.slide_keys['tiles'])} slides",
         "features": f"{statuses['ok']} of {len(outcomes)} slides, {len(failed)} failed, {_state(plan, 'features')}",
@@ -39,7 +47,11 @@ def show_status(configfile: Path) -> None:
         print(f"  {slide}: {found['reason']}")
     if len(failed) > MOST_FAILURES:
         print(f"  and {len(failed) - MOST_FAILURES} more")
-    sizes = {str(folder): disk_use(folder) for folder in {*plan.results.glob("*"), plan.features_folder.parent} if folder.exists()}
+    sizes = {
+        str(folder): disk_use(folder)
+        for folder in {*plan.results.glob("*"), plan.features_folder.parent}
+        if folder.exists()
+    }
     print(f"\nDisk use: {in_units(sum(sizes.values()))}")
     for name, size in sorted(sizes.items(), key=lambda item: -item[1])[:6]:
         print(f"  {in_units(size):>10}  {name}")

@@ -15,7 +15,9 @@ def cox_z(time: np.ndarray, event: np.ndarray, groups: np.ndarray) -> np.ndarray
     order = np.lexsort((~event, time))
     time, event, groups = time[order], event[order], groups[:, order]
     deaths = np.flatnonzero(event)
-    first = np.searchsorted(time, time[deaths])  # of those tied with each death; deaths sort before the censored
+    first = np.searchsorted(
+        time, time[deaths]
+    )  # of those tied with each death; deaths sort before the censored
     tied = np.bincount(first)[first]
     share = (deaths - first) / tied
     before = np.pad(groups.cumsum(axis=1, dtype=np.int32), ((0, 0), (1, 0)))
@@ -45,7 +47,14 @@ class PermutationTest:
 
 
 def permutation_test(
-    time: np.ndarray, event: np.ndarray, group: np.ndarray, strata: np.ndarray, *, draws: int = 5000, direction: str = "two-sided", seed: int = 0
+    time: np.ndarray,
+    event: np.ndarray,
+    group: np.ndarray,
+    strata: np.ndarray,
+    *,
+    draws: int = 5000,
+    direction: str = "two-sided",
+    seed: int = 0,
 ) -> PermutationTest:
     """Random groups hold as many patients of each stratum as `group` does.
 
@@ -59,8 +68,12 @@ def permutation_test(
             groups[:, strata == stratum] = random.permuted(groups[:, strata == stratum], axis=1)
         parts.append(cox_z(time, event, groups))
     null = np.concatenate(parts)
-    lower, upper = ((1 + hits.sum()) / (1 + draws) for hits in (null <= observed + 1e-6, null >= observed - 1e-6))
-    return PermutationTest({"protective": lower, "harmful": upper}.get(direction, min(1.0, 2 * min(lower, upper))), null)
+    lower, upper = (
+        (1 + hits.sum()) / (1 + draws) for hits in (null <= observed + 1e-6, null >= observed - 1e-6)
+    )
+    return PermutationTest(
+        {"protective": lower, "harmful": upper}.get(direction, min(1.0, 2 * min(lower, upper))), null
+    )
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

@@ -28,7 +28,9 @@ def assign(settings: AnnotationMap, slide: SlideInput) -> SlideConcepts:
     share = annotations.shares(slide.patches, target, without=among(annotations.groups, settings.exclude))
     if target and not share.any() and not annotations.shares(slide.patches, target).any():
         raise NoConcepts("its outlines touch no patch, so their scale, origin or file may be wrong")
-    codes = (share > settings.normal_below + TOLERANCE).astype(np.int16) + (share >= settings.tumor_above - TOLERANCE)
+    codes = (share > settings.normal_below + TOLERANCE).astype(np.int16) + (
+        share >= settings.tumor_above - TOLERANCE
+    )
     return _renamed(SlideConcepts(codes, LESION_CONCEPTS), settings)
 
 
@@ -38,24 +40,35 @@ def _renamed(concepts: SlideConcepts, settings: AnnotationMap) -> SlideConcepts:
 
 
 def read(settings: AnnotationMap | ClassifierMap, slide: SlideInput) -> Annotations:
-    return read_annotations(slide.require_file(), slide.frame, origin=settings.origin, classes=settings.classes)
+    return read_annotations(
+        slide.require_file(), slide.frame, origin=settings.origin, classes=settings.classes
+    )
 
 
 def check_groups(annotations: Annotations, settings: AnnotationMap, file: Path) -> None:
     known = among(annotations.groups, [*settings.target, *settings.exclude, *settings.ignore])
     if settings.target and (unknown := [group for group in annotations.groups if group not in known]):
-        raise StudyError(f"{file}: the config does not mention the group {listing(unknown)}. Add it to target, exclude or ignore.")
+        raise StudyError(
+            f"{file}: the config does not mention the group {listing(unknown)}. Add it to target, exclude or ignore."
+        )
 
 
-def largest_group(annotations: Annotations, patches: Patches, settings: AnnotationMap | ClassifierMap) -> SlideConcepts:
+def largest_group(
+    annotations: Annotations, patches: Patches, settings: AnnotationMap | ClassifierMap
+) -> SlideConcepts:
     cut_out = among(annotations.groups, settings.exclude)
     groups = [group for group in annotations.groups if group not in cut_out]
     named = dict(zip(groups, new_names(groups, settings)))
     names = natural_order(name for name in named.values() if name is not None)
-    shares = [annotations.shares(patches, [group for group in groups if named[group] == name], without=cut_out) for name in names]
+    shares = [
+        annotations.shares(patches, [group for group in groups if named[group] == name], without=cut_out)
+        for name in names
+    ]
     if settings.background:
         names.append(settings.background)
-        marked = annotations.shares(patches, annotations.groups) if annotations.groups else np.zeros(len(patches))
+        marked = (
+            annotations.shares(patches, annotations.groups) if annotations.groups else np.zeros(len(patches))
+        )
         shares.append(1 - marked)
     if not names:
         raise NoConcepts("its annotation file outlines nothing")

@@ -16,27 +16,45 @@ from pipeline_lib.study.values import common_spellings
 STRENGTH, FOLDS = 0.01, 5
 
 
-def fit(settings: ClassifierMap, slides: Sequence[SlideInput], seed: int) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def fit(
+    settings: ClassifierMap, slides: Sequence[SlideInput], seed: int
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     features, labels, patients = _examples(settings, slides, np.random.default_rng(seed))
     names = np.unique(labels).tolist()
     if len(names) < 2:
-        raise StudyError(f"config, concepts: a classifier needs two classes, and the annotations give {listing(names) or 'none'}. Set background.")
+        raise StudyError(
+            f"config, concepts: a classifier needs two classes, and the annotations give {listing(names) or 'none'}. Set background."
+        )
     return _train(features, labels), {"names": names, "scores": _held_out_scores(features, labels, patients)}
 
 
-def _examples(settings: ClassifierMap, slides: Sequence[SlideInput], random: np.random.Generator) -> tuple[np.ndarray, ...]:
+def _examples(
+    settings: ClassifierMap, slides: Sequence[SlideInput], random: np.random.Generator
+) -> tuple[np.ndarray, ...]:
     each = max(1, FIT_VALUES // slides[0].store.attributes["width"] // len(slides))
     features, labels, patients = [slides[0].store.array()[:0]], [], []
     for slide in slides:
         with suppress(NoConcepts):
-            given = annotations.largest_group(annotations.read(settings, slide), slide.patches, settings.model_copy(update={"rename": {}}))
-            for code in np.unique(given.codes[given.codes != NONE]):  # by class, so that small lesions stay in
-                rows = np.sort(random.permutation(np.flatnonzero(given.codes == code))[: max(1, each // len(given.names))])
+            given = annotations.largest_group(
+                annotations.read(settings, slide), slide.patches, settings.model_copy(update={"rename": {}})
+            )
+            for code in np.unique(
+                given.codes[given.codes != NONE]
+            ):  # by class, so that small lesions stay in
+                rows = np.sort(
+                    random.permutation(np.flatnonzero(given.codes == code))[
+                        : max(1, each // len(given.names))
+                    ]
+                )
                 features.append(slide.store.array()[rows])
                 labels += [given.names[code]] * len(rows)
                 patients += [slide.patient_id or slide.slide_id] * len(rows)
     spelling = common_spellings(labels)
-    return np.concatenate(features, dtype=np.float32), np.array([spelling[name] for name in labels]), np.array(patients)
+    return (
+        np.concatenate(features, dtype=np.float32),
+        np.array([spelling[name] for name in labels]),
+        np.array(patients),
+    )
 
 
 def _train(features: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
@@ -61,6 +79,10 @@ def _held_out_scores(features: np.ndarray, labels: np.ndarray, patients: np.ndar
     for train, test in GroupKFold(count).split(features, groups=patients):
         names = np.unique(labels[train])
         model = _train(features[train], labels[train]) if len(names) > 1 else None
-        predicted[test] = names[(features[test] @ model["weights"] + model["bias"]).argmax(axis=1) if model else 0]
-    recalls = {f"recall of {name}": float(np.mean(predicted[labels == name] == name)) for name in np.unique(labels)}
+        predicted[test] = names[
+            (features[test] @ model["weights"] + model["bias"]).argmax(axis=1) if model else 0
+        ]
+    recalls = {
+        f"recall of {name}": float(np.mean(predicted[labels == name] == name)) for name in np.unique(labels)
+    }
     return {"accuracy": float(np.mean(predicted == labels)), **recalls, "patches": len(labels)}

@@ -9,7 +9,12 @@ from pipeline_lib.study.settings.concepts import CombinedMap
 def assign(settings: CombinedMap, slide: SlideInput) -> SlideConcepts:
     first, second = (slide.parents[name] for name in settings.maps)
     pairs = [f"{one}-{other}" for one in first.names for other in second.names]
-    codes = np.where((first.codes == NONE) | (second.codes == NONE), NONE, first.codes * len(second.names) + second.codes)
+    codes = np.where(
+        (first.codes == NONE) | (second.codes == NONE), NONE, first.codes * len(second.names) + second.codes
+    )
     final = new_names(pairs, settings)
-    kept = [new if not settings.keep or among([old, new or old], settings.keep) else None for old, new in zip(pairs, final)]
+    kept = [
+        new if not settings.keep or among([old, new or old], settings.keep) else None
+        for old, new in zip(pairs, final)
+    ]
     return SlideConcepts(codes, pairs).recoded(kept)

@@ -12,7 +12,17 @@ from pipeline_lib.study.settings.concepts import CellMap
 
 # The options of the cellvit package, version 1.0.9.
 CELLVIT = [
-    *("cellvit-inference", "--model", "SAM", "--nuclei_taxonomy", "pannuke", "--outdir", "{out}", "--cpu_count", "{threads}"),
+    *(
+        "cellvit-inference",
+        "--model",
+        "SAM",
+        "--nuclei_taxonomy",
+        "pannuke",
+        "--outdir",
+        "{out}",
+        "--cpu_count",
+        "{threads}",
+    ),
     *("process_wsi", "--wsi_path", "{slide}", "--wsi_mpp", "{mpp}", "--wsi_magnification", "{magnification}"),
 ]
 
@@ -23,16 +33,26 @@ def run_detector(settings: CellMap, slide: Path, frame: Frame, *, threads: int =
     with tempfile.TemporaryDirectory() as out:
         values = {"slide": slide.absolute(), "out": out, "mpp": frame.mpp, "threads": threads}
         values["magnification"] = round(frame.magnification or 0)
-        arguments = [re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), part) for part in template]
+        arguments = [
+            re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), part) for part in template
+        ]
         try:
             subprocess.run(arguments, check=True, stdin=subprocess.DEVNULL)
         except FileNotFoundError:
-            raise StudyError(f'config, concepts: "{arguments[0]}" is not installed. Install it, or use --sdm conda.') from None
+            raise StudyError(
+                f'config, concepts: "{arguments[0]}" is not installed. Install it, or use --sdm conda.'
+            ) from None
         except subprocess.CalledProcessError as error:
-            raise StudyError(f'{slide}: "{arguments[0]}" ended with status {error.returncode}. See its output.') from None
+            raise StudyError(
+                f'{slide}: "{arguments[0]}" ended with status {error.returncode}. See its output.'
+            ) from None
         results = sorted(Path(out).glob(settings.output))
         if not results and settings.command == "cellvit":  # it writes nothing for a slide without cells
             return Cells.of([], [])
         if len(results) != 1:
-            raise StudyError(f'{slide}: the command wrote {len(results)} files like "{settings.output}". Set the map\'s output.')
-        return read_cells(results[0], frame, origin=settings.origin, classes=settings.classes, scale=settings.scale)
+            raise StudyError(
+                f'{slide}: the command wrote {len(results)} files like "{settings.output}". Set the map\'s output.'
+            )
+        return read_cells(
+            results[0], frame, origin=settings.origin, classes=settings.classes, scale=settings.scale
+        )

@@ -14,7 +14,10 @@ def assign(settings: MapSettings, slide: SlideInput) -> SlideConcepts:
     assert slide.fitted is not None
     weights, bias, names = slide.fitted["weights"], slide.fitted["bias"], slide.fitted.facts["names"]
     features = slide.store.array()
-    chunks = (features[start : start + ROWS_AT_ONCE].astype(np.float32) for start in range(0, len(features), ROWS_AT_ONCE))
+    chunks = (
+        features[start : start + ROWS_AT_ONCE].astype(np.float32)
+        for start in range(0, len(features), ROWS_AT_ONCE)
+    )
     codes = np.concatenate([(chunk @ weights + bias).argmax(axis=1) for chunk in chunks])
     return SlideConcepts(codes, names).recoded(new_names(names, settings))
 
@@ -26,6 +29,8 @@ def standardised(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return (features - mean) / spread, mean, spread
 
 
-def on_raw_features(weights: np.ndarray, bias: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> dict[str, np.ndarray]:
+def on_raw_features(
+    weights: np.ndarray, bias: np.ndarray, mean: np.ndarray, spread: np.ndarray
+) -> dict[str, np.ndarray]:
     weights = weights / spread[:, None]
     return {"weights": weights.astype(np.float32), "bias": (bias - mean @ weights).astype(np.float32)}

@@ -17,7 +17,9 @@ def assign(settings: TableMap, slide: SlideInput) -> SlideConcepts:
     given = SlideConcepts(codes, names.tolist()).recoded(final)
     if table.find("x") is None:
         if len(table.rows) != len(slide.store):
-            raise StudyError(f"{table.name}: {len(table.rows)} rows for {len(slide.store)} patches. Give one each, or x and y.")
+            raise StudyError(
+                f"{table.name}: {len(table.rows)} rows for {len(slide.store)} patches. Give one each, or x and y."
+            )
         return given
     row, patch = _matches(table, slide)
     if len(np.unique(row)) < 0.5 * min(len(table.rows), len(slide.store)):
@@ -26,7 +28,9 @@ def assign(settings: TableMap, slide: SlideInput) -> SlideConcepts:
     result = np.full(len(slide.store), NONE, np.int16)
     result[patch] = given.codes[row]
     if (clash := np.flatnonzero(result[patch] != given.codes[row])).size:
-        raise StudyError(f"{table.place(row[clash[0]])}: another row gives this patch another concept. Keep one per patch.")
+        raise StudyError(
+            f"{table.place(row[clash[0]])}: another row gives this patch another concept. Keep one per patch."
+        )
     return SlideConcepts(result, given.names)
 
 

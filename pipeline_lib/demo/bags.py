@@ -22,7 +22,14 @@ class PlantedBag:
 
 
 def planted_bags(
-    rule: str, concepts: Sequence[str], *, count: int = 200, width: int = 32, patches: tuple[int, int] = (8, 30), presence: float = 0.6, seed: int = 0
+    rule: str,
+    concepts: Sequence[str],
+    *,
+    count: int = 200,
+    width: int = 32,
+    patches: tuple[int, int] = (8, 30),
+    presence: float = 0.6,
+    seed: int = 0,
 ) -> list[PlantedBag]:
     """Each concept is a Gaussian cloud, and is in a bag with probability `presence`. Half of the bags are positive."""
     random, formula, bags = np.random.default_rng(seed), parse_formula(rule), list[PlantedBag]()
@@ -47,9 +54,17 @@ def write_bags(folder: Path, bags: Sequence[PlantedBag], *, seed: int = 0) -> Pa
         with h5py.File(folder / "features" / f"{name}.h5", "w") as file:
             file["features"], file["coords"] = bag.features, coords
             file["coords"].attrs["patch_size_level0"] = SIDE
-        write_table(folder / "concepts" / f"{name}.tsv", pd.DataFrame(coords, columns=["x", "y"]).assign(concept=bag.concepts))
+        write_table(
+            folder / "concepts" / f"{name}.tsv",
+            pd.DataFrame(coords, columns=["x", "y"]).assign(concept=bag.concepts),
+        )
         files = {"features": f"features/{name}.h5", "concepts": f"concepts/{name}.tsv"}
-        survival = {"time": round(random.exponential(30 if bag.positive else 60), 1), "event": int(random.random() < 0.7)}
-        rows.append({"slide_id": name, "label": "positive" if bag.positive else "negative", **files, **survival})
+        survival = {
+            "time": round(random.exponential(30 if bag.positive else 60), 1),
+            "event": int(random.random() < 0.7),
+        }
+        rows.append(
+            {"slide_id": name, "label": "positive" if bag.positive else "negative", **files, **survival}
+        )
     write_table(folder / "samples.tsv", pd.DataFrame(rows))
     return folder / "samples.tsv"

@@ -36,25 +36,47 @@ class Section:
 
 def paint_section(present: Collection[str], mpp: float, random: np.random.Generator) -> Section:
     """Stroma is always there; `present` names the other tissues."""
-    regions = {name: shapely.transform(shape, lambda xy: xy / mpp) for name, shape in _layout(present, random).items()}
+    regions = {
+        name: shapely.transform(shape, lambda xy: xy / mpp)
+        for name, shape in _layout(present, random).items()
+    }
     size = (round(WIDTH_UM / mpp), round(HEIGHT_UM / mpp))
     pixels = np.full((size[1], size[0], 3), GLASS, np.uint8)
     stain = random.normal(0, 3, 3)
     for name, shape in regions.items():
-        rings = [np.array(ring.coords, np.int32) for part in shapely.get_parts(shape) for ring in shapely.get_rings(part)]
+        rings = [
+            np.array(ring.coords, np.int32)
+            for part in shapely.get_parts(shape)
+            for ring in shapely.get_rings(part)
+        ]
         cv2.fillPoly(pixels, rings, (TISSUES[name].ground + stain).tolist())
     bend = random.uniform(0, 2 * np.pi, 2)
     _fibres(pixels, regions["Connective"], mpp, bend, random)
-    cells = [(x, y, name) for name, shape in regions.items() for x, y in _nuclei(pixels, shape, TISSUES[name], mpp, bend, random)]
-    grain = cv2.resize(random.integers(0, 26, (HEIGHT_UM, WIDTH_UM), np.uint8), size, interpolation=cv2.INTER_LINEAR)
+    cells = [
+        (x, y, name)
+        for name, shape in regions.items()
+        for x, y in _nuclei(pixels, shape, TISSUES[name], mpp, bend, random)
+    ]
+    grain = cv2.resize(
+        random.integers(0, 26, (HEIGHT_UM, WIDTH_UM), np.uint8), size, interpolation=cv2.INTER_LINEAR
+    )
     cv2.subtract(pixels, cv2.merge([grain] * 3), pixels, (pixels[..., 1] != GLASS[1]).view(np.uint8))
     return Section(cv2.GaussianBlur(pixels, (0, 0), 0.35 / mpp), regions, cells)
 
 
-def _blob(centre: np.ndarray, radii: np.ndarray, roughness: float, random: np.random.Generator) -> shapely.Geometry:
+def _blob(
+    centre: np.ndarray, radii: np.ndarray, roughness: float, random: np.random.Generator
+) -> shapely.Geometry:
     angles, waves = np.linspace(0, 2 * np.pi, 160, endpoint=False), np.arange(2, 9)[:, None]
-    wobble = (roughness * random.normal(size=waves.shape) / waves * np.cos(waves * angles + random.uniform(0, 7, waves.shape))).sum(0)
-    return shapely.Polygon(centre + radii * (1 + wobble.clip(-0.5, 0.5))[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1))
+    wobble = (
+        roughness
+        * random.normal(size=waves.shape)
+        / waves
+        * np.cos(waves * angles + random.uniform(0, 7, waves.shape))
+    ).sum(0)
+    return shapely.Polygon(
+        centre + radii * (1 + wobble.clip(-0.5, 0.5))[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1)
+    )
 
 
 def _layout(present: Collection[str], random: np.random.Generator) -> dict[str, shapely.Geometry]:
@@ -83,14 +105,27 @@ def _flow(points: np.ndarray, mpp: float, bend: np.ndarray) -> np.ndarray:
     return 50 * np.sin(points * mpp / 170 + bend).sum(axis=1)
 
 
-def _fibres(pixels: np.ndarray, stroma: shapely.Geometry, mpp: float, bend: np.ndarray, random: np.random.Generator) -> None:
+def _fibres(
+    pixels: np.ndarray, stroma: shapely.Geometry, mpp: float, bend: np.ndarray, random: np.random.Generator
+) -> None:
     points = _scatter(stroma.buffer(-10 / mpp), 12 / mpp, random)
-    for point, angle, shade in zip(points.tolist(), _flow(points, mpp, bend) + random.normal(0, 8, len(points)), random.random(len(points))):
+    for point, angle, shade in zip(
+        points.tolist(),
+        _flow(points, mpp, bend) + random.normal(0, 8, len(points)),
+        random.random(len(points)),
+    ):
         colour = (222 + 22 * shade, 128 + 84 * shade, 176 + 50 * shade)
         cv2.ellipse(pixels, (point, (36 / mpp, 2.4 / mpp), angle), colour, cv2.FILLED)
 
 
-def _nuclei(pixels: np.ndarray, shape: shapely.Geometry, tissue: Tissue, mpp: float, bend: np.ndarray, random: np.random.Generator) -> list[list[float]]:
+def _nuclei(
+    pixels: np.ndarray,
+    shape: shapely.Geometry,
+    tissue: Tissue,
+    mpp: float,
+    bend: np.ndarray,
+    random: np.random.Generator,
+) -> list[list[float]]:
     points = _scatter(shape, tissue.spacing_um / mpp, random)
     angles = _flow(points, mpp, bend) + random.normal(0, 10 if tissue.radii_um[1] < 2 else 90, len(points))
     axes = 2 * np.array(tissue.radii_um) / mpp * random.lognormal(0, 0.13, (len(points), 2))

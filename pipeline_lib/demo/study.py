@@ -30,11 +30,18 @@ def generate_demo(folder: Path, *, slides: int = 60, rule: str = PLANTED_RULE, s
     patterns: dict[bool, list[list[str]]] = {False: [], True: []}
     for flags in product([False, True], repeat=len(OPTIONAL)):
         present = [name for name, flag in zip(OPTIONAL, flags) if flag]
-        patterns[bool(formula.truth({name: np.array(name in ["Connective", *present]) for name in TISSUES}))].append(present)
+        patterns[
+            bool(formula.truth({name: np.array(name in ["Connective", *present]) for name in TISSUES}))
+        ].append(present)
     if not all(patterns.values()):
-        raise StudyError(f'Every slide has Connective, so the rule "{rule}" would give all the same label. Choose another.')
+        raise StudyError(
+            f'Every slide has Connective, so the rule "{rule}" would give all the same label. Choose another.'
+        )
     # Slides with everything on them say most about a rule, so they come twice as often.
-    choices = {label: found + [each for each in found if len(each) == len(OPTIONAL)] for label, found in patterns.items()}
+    choices = {
+        label: found + [each for each in found if len(each) == len(OPTIONAL)]
+        for label, found in patterns.items()
+    }
 
     def make(number: int) -> dict[str, Any]:
         positive = number % 2 == 0
@@ -46,17 +53,37 @@ def generate_demo(folder: Path, *, slides: int = 60, rule: str = PLANTED_RULE, s
     return folder / "samples.tsv"
 
 
-def _slide(folder: Path, number: int, present: list[str], positive: bool, random: np.random.Generator) -> dict[str, Any]:
+def _slide(
+    folder: Path, number: int, present: list[str], positive: bool, random: np.random.Generator
+) -> dict[str, Any]:
     name, mpp = f"synthetic-{number + 1:03d}", 0.25 if number % 5 == 0 else 0.5
-    files = {"path": f"slides/{name}.svs", "annotations": f"annotations/{name}.geojson", "cells": f"cells/{name}.tsv"}
+    files = {
+        "path": f"slides/{name}.svs",
+        "annotations": f"annotations/{name}.geojson",
+        "cells": f"cells/{name}.tsv",
+    }
     section = paint_section(present, mpp, random)
     write_svs(folder / files["path"], section.pixels, mpp=mpp)
     tumours = [section.regions["Neoplastic"]] if "Neoplastic" in present else []
-    outlines = [qupath.feature(mapping(shape), "annotation", classification={"name": "Tumor", "color": [200, 0, 0]}) for shape in tumours]
+    outlines = [
+        qupath.feature(mapping(shape), "annotation", classification={"name": "Tumor", "color": [200, 0, 0]})
+        for shape in tumours
+    ]
     write_json(folder / files["annotations"], qupath.collection(outlines))
     write_table(folder / files["cells"], pd.DataFrame(section.cells, columns=["x", "y", "class"]))
     age = round(random.normal(63, 9))
     survival = random.exponential(90 / (3 if positive else 1) / np.exp(0.02 * (age - 63)))
     seen = random.uniform(FOLLOW_UP_MONTHS / 3, FOLLOW_UP_MONTHS)
-    clinical = {"site": random.choice(["A", "B", "C"]), "age": age, "time": round(min(survival, seen), 1), "event": int(survival <= seen)}
-    return {"slide_id": name, "patient_id": f"P{number + 1:03d}", "label": "positive" if positive else "negative", **files, **clinical}
+    clinical = {
+        "site": random.choice(["A", "B", "C"]),
+        "age": age,
+        "time": round(min(survival, seen), 1),
+        "event": int(survival <= seen),
+    }
+    return {
+        "slide_id": name,
+        "patient_id": f"P{number + 1:03d}",
+        "label": "positive" if positive else "negative",
+        **files,
+        **clinical,
+    }

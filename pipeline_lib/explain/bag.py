@@ -47,12 +47,20 @@ def explain_bag(
 ) -> Explanation:
     """`model` maps N × ... patches to logits. `concepts` has one name or None per patch; `names` lists all of the map's."""
     if len(concepts) != len(bag):
-        raise StudyError(f"{len(concepts)} concepts were given for {len(bag)} patches. Give one name or None for each.")
+        raise StudyError(
+            f"{len(concepts)} concepts were given for {len(bag)} patches. Give one name or None for each."
+        )
     given = [None if name is None else str(name) for name in concepts]
     order = list(names or natural_order(name for name in given if name is not None))
-    queries = QuerySpace(order, negation=settings.negation, max_atoms=settings.max_atoms, extra=settings.queries)
+    queries = QuerySpace(
+        order, negation=settings.negation, max_atoms=settings.max_atoms, extra=settings.queries
+    )
     codes = np.array([NONE if name is None else order.index(name) for name in given])
-    training = [module for module in model.modules() if module.training] if isinstance(model, torch.nn.Module) else []
+    training = (
+        [module for module in model.modules() if module.training]
+        if isinstance(model, torch.nn.Module)
+        else []
+    )
     try:
         for module in training:  # dropout would turn the scores into noise
             module.training = False
@@ -66,5 +74,8 @@ def explain_bag(
         for module in training:
             module.training = True
     alignment = Aligner(queries, settings, target=target).align(scores)
-    tables = [pd.DataFrame(rows(scores, target, settings.score) if scores else []) for rows in (sub_bag_rows, concept_effects, pair_effects)]
+    tables = [
+        pd.DataFrame(rows(scores, target, settings.score) if scores else [])
+        for rows in (sub_bag_rows, concept_effects, pair_effects)
+    ]
     return Explanation(alignment, pd.Series(alignment.vector, queries.names), *tables)

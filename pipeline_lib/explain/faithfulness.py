@@ -28,4 +28,8 @@ def faithfulness(model: MILModel, tokens: Tensor, target: int, *, seed: int = 0)
         "attention": model.attention(tokens),
         "random": torch.rand(len(tokens), generator=generator).to(tokens.device),
     }
-    return {name: dropping_curve(model, tokens, scores, target) for name, scores in rankings.items() if scores is not None}
+    return {
+        name: dropping_curve(model, tokens, scores, target)
+        for name, scores in rankings.items()
+        if scores is not None
+    }

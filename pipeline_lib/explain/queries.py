@@ -29,15 +29,26 @@ def check_concept_count(concepts: Sequence[str]) -> None:
 class QuerySpace:
     """The paper's templates over every choice of up to three concepts, then the user's own formulas."""
 
-    def __init__(self, concepts: Sequence[str], *, negation: bool = True, max_atoms: int = 3, extra: Iterable[str] = ()) -> None:
+    def __init__(
+        self, concepts: Sequence[str], *, negation: bool = True, max_atoms: int = 3, extra: Iterable[str] = ()
+    ) -> None:
         check_concept_count(concepts)
         self.concepts = list(concepts)
-        chosen = (choice for size in range(1, max_atoms + 1) for choice in combinations(map(atom, concepts), size))
-        built_in = [formula for choice in chosen for formula in _templates(*choice) if negation or not formula.negations]
+        chosen = (
+            choice for size in range(1, max_atoms + 1) for choice in combinations(map(atom, concepts), size)
+        )
+        built_in = [
+            formula
+            for choice in chosen
+            for formula in _templates(*choice)
+            if negation or not formula.negations
+        ]
         self.formulas = list(dict.fromkeys([*built_in, *map(self._own, extra)]))
         self.names = [str(formula) for formula in self.formulas]
         present = dict(zip(concepts, subsets(len(concepts)).T))
-        self.truth = np.array([formula.truth(present) for formula in self.formulas], bool).reshape(len(self), 2 ** len(concepts) - 1)
+        self.truth = np.array([formula.truth(present) for formula in self.formulas], bool).reshape(
+            len(self), 2 ** len(concepts) - 1
+        )
         """Queries × non-empty subsets."""
 
     def __len__(self) -> int:
@@ -47,12 +58,17 @@ class QuerySpace:
         formula, known = parse_formula(text), {name_key(name): name for name in self.concepts}
         for name in formula.atoms:
             if name_key(name) not in known:
-                raise StudyError(f'The rule "{text}" names "{name}", which is no concept. {suggestion(name, self.concepts)}')
+                raise StudyError(
+                    f'The rule "{text}" names "{name}", which is no concept. {suggestion(name, self.concepts)}'
+                )
         return formula.respelled({name: known[name_key(name)] for name in formula.atoms})
 
     def simplest_first(self, present: Sequence[str]) -> np.ndarray:
         """Queries by fewest absent concepts, then fewest literals, then fewest negations, then as listed."""
-        costs = [(sum(name not in present for name in each.atoms), len(each.atoms), each.negations) for each in self.formulas]
+        costs = [
+            (sum(name not in present for name in each.atoms), len(each.atoms), each.negations)
+            for each in self.formulas
+        ]
         return np.array(sorted(range(len(self)), key=costs.__getitem__), int)
 
 
@@ -63,5 +79,14 @@ def _templates(*atoms: Formula) -> Iterator[Formula]:
         case [a, b]:
             yield from (a & b, a | b, b & ~a, a & ~b, ~a | b, a | ~b, ~a | ~b)
         case [a, b, c]:
-            yield from (a & b & c, a | b | c, a | (b & c), a & (b | c), b | (a & c), b & (a | c), c | (a & b), c & (a | b))
+            yield from (
+                a & b & c,
+                a | b | c,
+                a | (b & c),
+                a & (b | c),
+                b | (a & c),
+                b & (a | c),
+                c | (a & b),
+                c & (a | b),
+            )
             yield from (majority(a, b, c), a & b & ~c, a & c & ~b, b & c & ~a)

@@ -20,4 +20,6 @@ class StoredScores:
     def __getitem__(self, slide: str) -> SubBagScores | None:
         if (shard := self._shard_of.get(slide)) is None:
             return None
-        return SubBagScores.unstacked(shard.facts[slide]["present"], shard[slide], shuffled=shard.facts[slide]["shuffled"])
+        return SubBagScores.unstacked(
+            shard.facts[slide]["present"], shard[slide], shuffled=shard.facts[slide]["shuffled"]
+        )

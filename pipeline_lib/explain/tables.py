@@ -17,9 +17,14 @@ def _sub_bag_names(present: tuple[str, ...]) -> list[str]:
 
 
 def sub_bag_rows(scores: SubBagScores, target: int, score: str) -> Rows:
-    values, probabilities = (scalar(scores.logits, target, scale).tolist() for scale in (score, "probability"))
+    values, probabilities = (
+        scalar(scores.logits, target, scale).tolist() for scale in (score, "probability")
+    )
     names = _sub_bag_names(tuple(scores.present))
-    return [{"concepts": name, "score": value, "probability": p} for name, value, p in zip(names, values, probabilities)]
+    return [
+        {"concepts": name, "score": value, "probability": p}
+        for name, value, p in zip(names, values, probabilities)
+    ]
 
 
 def concept_effects(scores: SubBagScores, target: int, score: str) -> Rows:
@@ -27,10 +32,18 @@ def concept_effects(scores: SubBagScores, target: int, score: str) -> Rows:
     sufficient = alone.argmax(axis=1) == target % alone.shape[1]
     return [
         {"concept": name, "shapley": value, "probability_alone": p, "suffices": enough}
-        for name, value, p, enough in zip(scores.present, shapley.tolist(), scalar(alone, target, "probability").tolist(), sufficient.tolist())
+        for name, value, p, enough in zip(
+            scores.present,
+            shapley.tolist(),
+            scalar(alone, target, "probability").tolist(),
+            sufficient.tolist(),
+        )
     ]
 
 
 def pair_effects(scores: SubBagScores, target: int, score: str) -> Rows:
     found = interactions(scalar(scores.logits, target, score))
-    return [{"concept": scores.present[one], "other": scores.present[other], "interaction": value} for (one, other), value in found.items()]
+    return [
+        {"concept": scores.present[one], "other": scores.present[other], "interaction": value}
+        for (one, other), value in found.items()
+    ]

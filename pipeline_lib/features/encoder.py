@@ -36,7 +36,9 @@ def _reduced_resnet(network: Any, dtype: torch.dtype) -> nn.Module:
     network.model.layer1 = nn.Sequential(first, _Cast(dtype), *rest)
     folded = fuse(network, inplace=True)
     for name, module in folded.named_modules():
-        if not name.startswith(("model.conv1", "model.bn1", "model.layer1.0.")) and not any(True for _ in module.children()):
+        if not name.startswith(("model.conv1", "model.bn1", "model.layer1.0.")) and not any(
+            True for _ in module.children()
+        ):
             module.to(dtype)
     return folded
 
@@ -53,7 +55,12 @@ class Encoder:
     """Call it with N × side × side × 3 uint8 pixels, from any number of threads."""
 
     def __init__(
-        self, settings: FeatureSettings, *, size: int = 224, device: str = "auto", weights: Weights | None = None
+        self,
+        settings: FeatureSettings,
+        *,
+        size: int = 224,
+        device: str = "auto",
+        weights: Weights | None = None,
     ) -> None:
         self.settings, self.size, self.device = settings, size, choose_device(device)
         self.weights = weights or fetch_weights(settings)
@@ -61,9 +68,13 @@ class Encoder:
         self.dtype = choose_precision(settings.precision, self.device, on_gpu=backbone.half)
         on_cpu, reduced = self.device.type == "cpu", self.dtype != torch.float32
         # On a CPU, plain bfloat16 products are twice as fast as the fused attention kernel.
-        network = build_network(backbone, Path(self.weights.path), grid=settings.grid, fused_attention=not (on_cpu and reduced))
+        network = build_network(
+            backbone, Path(self.weights.path), grid=settings.grid, fused_attention=not (on_cpu and reduced)
+        )
         self.side = network.side or settings.input_size or max(size, SMALLEST_INPUT)
-        self.batch_size = settings.batch_size or (max(1, CPU_BATCH_PIXELS // self.side**2) if on_cpu else GPU_BATCH)
+        self.batch_size = settings.batch_size or (
+            max(1, CPU_BATCH_PIXELS // self.side**2) if on_cpu else GPU_BATCH
+        )
         mean, std = settings.mean or network.normalisation[0], settings.std or network.normalisation[1]
         self.description = {
             "backbone": settings.backbone,
@@ -81,7 +92,11 @@ class Encoder:
         self._run = self._prepare(network)
 
     def _prepare(self, network: Any) -> Callable[[Tensor], tuple[Tensor, ...]]:
-        run = _reduced_resnet(network, self.dtype) if network.is_resnet else _reduced_products(network, self.dtype)
+        run = (
+            _reduced_resnet(network, self.dtype)
+            if network.is_resnet
+            else _reduced_products(network, self.dtype)
+        )
         run = run.to(self.device, memory_format=torch.channels_last)
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = self._fixed_batch = network.is_resnet
@@ -129,9 +144,17 @@ class Encoder:
         if self.device.type == "cuda":
             batch = batch.pin_memory().to(self.device, non_blocking=True)
         stored = torch.float32 if self.dtype == torch.float32 else torch.float16
-        with torch.no_grad(), torch.autocast(self.device.type, self.dtype if self._autocast else None, self._autocast):
-            return [output[: len(pixels)].to(stored).cpu().numpy() for output in self._run(self._normalised(batch))]
+        with (
+            torch.no_grad(),
+            torch.autocast(self.device.type, self.dtype if self._autocast else None, self._autocast),
+        ):
+            return [
+                output[: len(pixels)].to(stored).cpu().numpy()
+                for output in self._run(self._normalised(batch))
+            ]
 
     def _normalised(self, batch: Tensor) -> Tensor:
-        rows = batch.flatten(2).float().mul_(self._scale).add_(self._shift)  # whole rows vectorise; three channels do not
+        rows = (
+            batch.flatten(2).float().mul_(self._scale).add_(self._shift)
+        )  # whole rows vectorise; three channels do not
         return rows.view(batch.shape).permute(0, 3, 1, 2)

@@ -41,14 +41,18 @@ def import_features(
         placement = _placement(content, stated, slide_mpp)
         if coords is not None:
             own = _placement(*_open(coords, bare="coords"), slide_mpp)
-            placement = Placement(own.coords if placement.coords is None else placement.coords, own.side, slide_mpp)
+            placement = Placement(
+                own.coords if placement.coords is None else placement.coords, own.side, slide_mpp
+            )
         with writing_store(path) as store:
             dtype = np.float16 if features.dtype == np.float16 else np.float32
             for start in range(0, len(features), ROWS_AT_ONCE):
                 store.append("features", np.asarray(features[start : start + ROWS_AT_ONCE], dtype))
             if placement.coords is not None:
                 if placement.coords.shape != (len(features), 2):
-                    raise ValueError(f"{len(features)} patches have coordinates of shape {placement.coords.shape}")
+                    raise ValueError(
+                        f"{len(features)} patches have coordinates of shape {placement.coords.shape}"
+                    )
                 store.append("coords", placement.coords)
             store.attributes |= {
                 "backbone": _text(stated.get("encoder", stated.get("extractor"))),
@@ -62,11 +66,15 @@ def import_features(
     except NotFinite:
         raise SlideError("not finite", "its features hold infinite or undefined values") from None
     except pickle.UnpicklingError:
-        raise SlideError("unreadable", "it is not a plain tensor, and pickled objects are never loaded") from None
+        raise SlideError(
+            "unreadable", "it is not a plain tensor, and pickled objects are never loaded"
+        ) from None
     except (ValueError, RuntimeError, EOFError, KeyError, TypeError, OSError) as error:
         if getattr(error, "errno", None):
             raise
-        raise SlideError("unreadable", f"it cannot be read as features ({' '.join(str(error).split())[:200]})") from None
+        raise SlideError(
+            "unreadable", f"it cannot be read as features ({' '.join(str(error).split())[:200]})"
+        ) from None
     return Store(path)
 
 
@@ -100,8 +108,15 @@ def _features(content: Mapping[str, Any]) -> Any:
         raise SlideError("no tissue", "its file holds no patches")
     if features.ndim == 3 and len(features) == 1:
         features = features[0]
-    if features.ndim != 2 or features.dtype.kind not in "fiu" or len(features) > MOST_PATCHES or features.shape[1] > WIDEST:
-        raise ValueError(f"expected up to {MOST_PATCHES:,} patches × {WIDEST:,} numbers, found shape {features.shape}")
+    if (
+        features.ndim != 2
+        or features.dtype.kind not in "fiu"
+        or len(features) > MOST_PATCHES
+        or features.shape[1] > WIDEST
+    ):
+        raise ValueError(
+            f"expected up to {MOST_PATCHES:,} patches × {WIDEST:,} numbers, found shape {features.shape}"
+        )
     return features
 
 
@@ -122,12 +137,16 @@ def _placement(content: Mapping[str, Any], stated: dict[str, Any], slide_mpp: fl
         in_level0 = slide_mpp is not None
         slide_mpp = slide_mpp or float(microns / stated.get("tile_size_px", 224))
         coords, side = coords / slide_mpp, microns / slide_mpp
-    return Placement(np.rint(coords).astype(np.int64), None if side is None else round(side), slide_mpp, in_level0)
+    return Placement(
+        np.rint(coords).astype(np.int64), None if side is None else round(side), slide_mpp, in_level0
+    )
 
 
 def _oldest_stamp(coords: np.ndarray) -> np.ndarray:
     if (coords % 224).any():
-        raise StudyError("A STAMP file states no tile size, and its coordinates are not on the old 224 grid. Extract it again.")
+        raise StudyError(
+            "A STAMP file states no tile size, and its coordinates are not on the old 224 grid. Extract it again."
+        )
     return coords * 256 / 224
 
 

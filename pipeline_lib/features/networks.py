@@ -31,7 +31,9 @@ class Network(nn.Module):
         vector, patches = tokens[:, 0], tokens[:, prefix:]
         if self.pooling == "class+mean":
             vector = torch.cat([vector.float(), patches.float().mean(1)], 1)
-        return (vector, patches.unflatten(1, (round(patches.shape[1] ** 0.5), -1))) if self.grid else (vector,)
+        return (
+            (vector, patches.unflatten(1, (round(patches.shape[1] ** 0.5), -1))) if self.grid else (vector,)
+        )
 
 
 class TimmNetwork(Network):
@@ -55,7 +57,9 @@ class TimmNetwork(Network):
             return (vector,)
         if not self.is_resnet and hidden.ndim == 3:  # a ResNet is traced, and a trace cannot ask
             return vector, self._from_tokens(hidden, getattr(self.model, "num_prefix_tokens", 0))[1]
-        return vector, hidden if getattr(self.model, "output_fmt", "NCHW") == "NHWC" else hidden.permute(0, 2, 3, 1)
+        return vector, hidden if getattr(self.model, "output_fmt", "NCHW") == "NHWC" else hidden.permute(
+            0, 2, 3, 1
+        )
 
 
 class TransformersNetwork(Network):
@@ -69,13 +73,17 @@ class TransformersNetwork(Network):
         return self._from_tokens(hidden, 1 + getattr(self.model.config, "num_register_tokens", 0))
 
 
-def build_network(backbone: Backbone, weights: Path, *, grid: bool = False, fused_attention: bool = True) -> Network:
+def build_network(
+    backbone: Backbone, weights: Path, *, grid: bool = False, fused_attention: bool = True
+) -> Network:
     build = _from_transformers if backbone.library == "transformers" else _from_timm
     try:
         return build(backbone, weights, grid, fused_attention).eval().requires_grad_(False)
     except (RuntimeError, ValueError, KeyError, OSError) as error:
         cause = " ".join(str(error).split())[:300]
-        raise StudyError(f"{weights}: these weights do not fit the backbone ({cause}). Check features.backbone.") from None
+        raise StudyError(
+            f"{weights}: these weights do not fit the backbone ({cause}). Check features.backbone."
+        ) from None
 
 
 def _from_timm(backbone: Backbone, weights: Path, grid: bool, fused_attention: bool) -> Network:
@@ -87,7 +95,9 @@ def _from_timm(backbone: Backbone, weights: Path, grid: bool, fused_attention: b
             arguments["img_size"] = TRANSFORMER_SIDE
         model = timm.create_model(f"local-dir:{weights}", pretrained=True, **arguments)
     else:
-        model = timm.create_model(backbone.architecture or str(backbone.repository).removeprefix("timm/"), **arguments)
+        model = timm.create_model(
+            backbone.architecture or str(backbone.repository).removeprefix("timm/"), **arguments
+        )
         model.load_state_dict(_checkpoint(weights), strict=True)
     for module in model.modules():
         if hasattr(module, "fused_attn"):
@@ -126,5 +136,8 @@ def _checkpoint(path: Path) -> dict[str, Tensor]:
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
         with torch.serialization.safe_globals([(_Inert, name) for name in foreign]):
             state = torch.load(path, map_location="cpu", weights_only=True)
-    named = {name.removeprefix("model.").removeprefix("resnet."): value for name, value in state.get("state_dict", state).items()}
+    named = {
+        name.removeprefix("model.").removeprefix("resnet."): value
+        for name, value in state.get("state_dict", state).items()
+    }
     return {name: value for name, value in named.items() if not name.startswith(("fc.", "head."))}

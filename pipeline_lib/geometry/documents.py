@@ -36,7 +36,9 @@ class Frame:
         if stated or self.mpp is None:
             return float(stated) if stated else None
         mpp = self.mpp
-        return min((2.5, 5.0, 10.0, 20.0, 40.0, 80.0), key=lambda power: max(power * mpp / 10, 10 / (power * mpp)))
+        return min(
+            (2.5, 5.0, 10.0, 20.0, 40.0, 80.0), key=lambda power: max(power * mpp / 10, 10 / (power * mpp))
+        )
 
 
 @contextmanager

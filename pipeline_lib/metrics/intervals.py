@@ -20,7 +20,9 @@ def per_patient(predictions: pd.DataFrame, classes: list[str]) -> pd.DataFrame:
     return labelled.groupby(keys, dropna=False)[probability_columns(classes)].mean().reset_index()
 
 
-def score_predictions(predictions: pd.DataFrame, classes: list[str], positive: str, *, seed: int = 0) -> pd.DataFrame:
+def score_predictions(
+    predictions: pd.DataFrame, classes: list[str], positive: str, *, seed: int = 0
+) -> pd.DataFrame:
     """`metric`, `value`, `low`, `high` for one model's predictions: `patient_id`, `fold`, `label`, `p_<class>`.
 
     The interval is the central 95 % over resamples of the patients within each class. A patient drawn twice counts
@@ -31,7 +33,10 @@ def score_predictions(predictions: pd.DataFrame, classes: list[str], positive: s
     labels, p = rows["label"].map(classes.index).to_numpy(), rows[probability_columns(classes)].to_numpy()
     _, first, patient = np.unique(rows["patient_id"].to_numpy(str), return_index=True, return_inverse=True)
     scored = [classes.index(positive)] if len(classes) == 2 else np.unique(labels).tolist()
-    parts = {True: rows.groupby(["repeat", "fold"]).indices.values(), False: rows.groupby("repeat").indices.values()}
+    parts = {
+        True: rows.groupby(["repeat", "fold"]).indices.values(),
+        False: rows.groupby("repeat").indices.values(),
+    }
 
     def evaluate(counts: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -43,9 +48,16 @@ def score_predictions(predictions: pd.DataFrame, classes: list[str], positive: s
             ])  # fmt: skip
 
     random = np.random.default_rng(seed)
-    draws = np.hstack([evaluate(resample_counts(labels[first], DRAWS_AT_ONCE, random)) for _ in range(DRAWS // DRAWS_AT_ONCE)])
+    draws = np.hstack(
+        [
+            evaluate(resample_counts(labels[first], DRAWS_AT_ONCE, random))
+            for _ in range(DRAWS // DRAWS_AT_ONCE)
+        ]
+    )
     low, high = pd.DataFrame(draws.T).quantile([0.025, 0.975]).to_numpy()
-    return pd.DataFrame({"metric": list(METRICS), "value": evaluate(np.ones((1, len(first))))[:, 0], "low": low, "high": high})
+    return pd.DataFrame(
+        {"metric": list(METRICS), "value": evaluate(np.ones((1, len(first))))[:, 0], "low": low, "high": high}
+    )
 
 
 def resample_counts(strata: np.ndarray, draws: int, random: np.random.Generator) -> np.ndarray:
@@ -53,7 +65,10 @@ def resample_counts(strata: np.ndarray, draws: int, random: np.random.Generator)
     counts = np.zeros((draws, len(strata)))
     for stratum in np.unique(strata):
         members = np.flatnonzero(strata == stratum)
-        picked = members[random.integers(len(members), size=(draws, len(members)))] + len(strata) * np.arange(draws)[:, None]
+        picked = (
+            members[random.integers(len(members), size=(draws, len(members)))]
+            + len(strata) * np.arange(draws)[:, None]
+        )
         counts += np.bincount(picked.ravel(), minlength=counts.size).reshape(counts.shape)
     return counts
 

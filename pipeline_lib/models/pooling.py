@@ -12,7 +12,11 @@ from pipeline_lib.study.settings.training import PoolingSettings
 class GatedAttention(nn.Module):
     def __init__(self, width: int, hidden: int, heads: int = 1) -> None:
         super().__init__()
-        self.content, self.gate, self.score = nn.Linear(width, hidden), nn.Linear(width, hidden), nn.Linear(hidden, heads)
+        self.content, self.gate, self.score = (
+            nn.Linear(width, hidden),
+            nn.Linear(width, hidden),
+            nn.Linear(hidden, heads),
+        )
 
     def forward(self, values: Tensor) -> Tensor:
         return self.score(self.content(values).tanh() * self.gate(values).sigmoid())
@@ -27,7 +31,9 @@ class WeightedPooling(MILModel):
 
     def pool(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
         scores, values = self.scores_and_values(tokens)
-        return self.head((masked_softmax(scores.float(), None if mask is None else mask[..., None]) * values).sum(1))
+        return self.head(
+            (masked_softmax(scores.float(), None if mask is None else mask[..., None]) * values).sum(1)
+        )
 
     def attention(self, tokens: Tensor) -> Tensor:
         return self.scores_and_values(tokens)[0].softmax(0).mean(1)
@@ -39,7 +45,9 @@ class WeightedPooling(MILModel):
 
     def relevance(self, tokens: Tensor, target: int) -> Tensor:
         scores, values = self.scores_and_values(tokens)
-        return (scores.softmax(0) * values) @ (contrast(self.pool(tokens[None])[0], target) @ self.head.weight)
+        return (scores.softmax(0) * values) @ (
+            contrast(self.pool(tokens[None])[0], target) @ self.head.weight
+        )
 
     def sub_bag_logits(self, tokens: Tensor, concepts: Tensor, members: Tensor) -> Tensor:
         scores, values = self.scores_and_values(tokens)
@@ -77,7 +85,9 @@ class MaxPoolingMIL(MILModel):
         return self.project(self.encoder.vectors(instances))
 
     def pool(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.head((tokens if mask is None else tokens.masked_fill(~mask[..., None], -torch.inf)).amax(1))
+        return self.head(
+            (tokens if mask is None else tokens.masked_fill(~mask[..., None], -torch.inf)).amax(1)
+        )
 
     def relevance(self, tokens: Tensor, target: int) -> Tensor:
         largest, owners = tokens.max(0)

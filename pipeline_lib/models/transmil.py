@@ -20,7 +20,10 @@ class Norm(nn.LayerNorm):
         if not linear:
             return super().forward(tokens)
         centred = tokens - tokens.mean(-1, keepdim=True)
-        return centred * (centred.square().mean(-1, keepdim=True) + self.eps).rsqrt().detach() * self.weight + self.bias
+        return (
+            centred * (centred.square().mean(-1, keepdim=True) + self.eps).rsqrt().detach() * self.weight
+            + self.bias
+        )
 
 
 class Block(nn.Module):
@@ -28,27 +31,57 @@ class Block(nn.Module):
         super().__init__()
         width, self.heads = settings.width, settings.heads
         self.landmarks = width // 2 if settings.attention == "nystrom" else None
-        self.norm, self.qkv, self.out = Norm(width), nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width)
+        self.norm, self.qkv, self.out = (
+            Norm(width),
+            nn.Linear(width, 3 * width, bias=False),
+            nn.Linear(width, width),
+        )
         self.dropout = Dropout(settings.attention_dropout)
+        self.most_keys = None if self.landmarks or settings.value_convolution else settings.training_keys
         self.convolution = None
         if settings.value_convolution:
-            self.convolution = nn.Conv2d(self.heads, self.heads, (33, 1), padding=(16, 0), groups=self.heads, bias=False)
+            self.convolution = nn.Conv2d(
+                self.heads, self.heads, (33, 1), padding=(16, 0), groups=self.heads, bias=False
+            )
 
     def project(self, tokens: Tensor, linear: bool = False) -> tuple[Tensor, ...]:
         """Queries, keys and values, each B × heads × N × width."""
-        queries, keys, values = self.qkv(self.norm(tokens, linear)).unflatten(-1, (3, self.heads, -1)).unbind(2)
+        queries, keys, values = (
+            self.qkv(self.norm(tokens, linear)).unflatten(-1, (3, self.heads, -1)).unbind(2)
+        )
         parts = (queries.detach(), keys.detach(), values) if linear else (queries, keys, values)
         return tuple(part.transpose(1, 2) for part in parts)
 
     def forward(self, tokens: Tensor, mask: Tensor | None = None, linear: bool = False) -> Tensor:
+        if self.training and self.most_keys and tokens.shape[1] > self.most_keys:
+            return self._with_sampled_keys(tokens, mask, self.most_keys)
         queries, keys, values = self.project(tokens, linear)
         if self.landmarks:
             mixed = nystrom_attention(queries[0], keys[0], values[0], self.landmarks)[None]
         else:
-            mixed = functional.scaled_dot_product_attention(queries, keys, values, None if mask is None else mask[:, None, None])
+            mixed = functional.scaled_dot_product_attention(
+                queries, keys, values, None if mask is None else mask[:, None, None]
+            )
         if self.convolution is not None:
             mixed = mixed + self.convolution(values)
         return tokens + self.dropout(self.out(mixed.transpose(1, 2).flatten(2)))
+
+    def _with_sampled_keys(self, tokens: Tensor, mask: Tensor | None, count: int) -> Tensor:
+        """Training in linear time. Patches attend to a random sample, but the class token to all, so no lesion is lost."""
+        normed, lots = self.norm(tokens), torch.rand(tokens.shape[:2], device=tokens.device)
+        chosen = (lots if mask is None else lots + mask).topk(count, sorted=False).indices
+        to_query, to_pair = self.qkv.weight.tensor_split([tokens.shape[2]])
+        queries = functional.linear(normed, to_query).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        pairs = functional.linear(
+            normed.gather(1, chosen[..., None].expand(-1, -1, normed.shape[2])), to_pair
+        )
+        keys, values = pairs.unflatten(-1, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(
+            queries, keys, values, None if mask is None else mask.gather(1, chosen)[:, None, None]
+        )
+        updated = tokens + self.dropout(self.out(mixed.transpose(1, 2).flatten(2)))
+        updated[:, 0] = tokens[:, 0] + self._class_update(normed, mask)
+        return updated
 
     def probes(self, normed_class_token: Tensor) -> Tensor:
         """B × heads × width: the class token's queries with the key projection folded in."""
@@ -63,9 +96,13 @@ class Block(nn.Module):
 
     def class_token(self, tokens: Tensor, mask: Tensor | None = None, linear: bool = False) -> Tensor:
         """Row 0 of `forward`, in time linear in the bag and with no keys or values ever formed."""
-        normed = self.norm(tokens, linear)
-        weights = masked_softmax(self.probes(normed[:, 0]) @ normed.mT, None if mask is None else mask[:, None], -1)
-        return tokens[:, 0] + self.read_out((weights.detach() if linear else weights) @ normed)
+        return tokens[:, 0] + self._class_update(self.norm(tokens, linear), mask, linear)
+
+    def _class_update(self, normed: Tensor, mask: Tensor | None, linear: bool = False) -> Tensor:
+        weights = masked_softmax(
+            self.probes(normed[:, 0]) @ normed.mT, None if mask is None else mask[:, None], -1
+        )
+        return self.read_out((weights.detach() if linear else weights) @ normed)
 
 
 class PositionEncoding(nn.Module):
@@ -73,7 +110,9 @@ class PositionEncoding(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(nn.Conv2d(width, width, size, padding=size // 2, groups=width) for size in (7, 5, 3))
+        self.layers = nn.ModuleList(
+            nn.Conv2d(width, width, size, padding=size // 2, groups=width) for size in (7, 5, 3)
+        )
 
     def forward(self, tokens: Tensor) -> Tensor:
         square = tokens[:, 1:].mT.unflatten(2, (math.isqrt(tokens.shape[1] - 1), -1))
@@ -103,7 +142,10 @@ class TransMIL(MILModel):
             bags = tokens if mask is None else [bag[real] for bag, real in zip(tokens, mask)]
             return torch.cat([self._pool_in_order(bag[None], linear) for bag in bags])
         mask = None if mask is None else functional.pad(mask, (1, 0), value=True)
-        return self.classify(self.last.class_token(self.first(self._with_class_token(tokens), mask, linear), mask, linear), linear)
+        return self.classify(
+            self.last.class_token(self.first(self._with_class_token(tokens), mask, linear), mask, linear),
+            linear,
+        )
 
     def _pool_in_order(self, tokens: Tensor, linear: bool) -> Tensor:
         if self.position is not None:
@@ -133,4 +175,6 @@ class TransMIL(MILModel):
         if self.ordered or tokens.device.type != "cpu":
             return super().sub_bag_logits(tokens, concepts, members)
         tokens = self._with_class_token(tokens[concepts.argsort(stable=True)][None])
-        return self.classify(merged_sub_bags(self.first, self.last, tokens, concepts.bincount().tolist(), members))
+        return self.classify(
+            merged_sub_bags(self.first, self.last, tokens, concepts.bincount().tolist(), members)
+        )

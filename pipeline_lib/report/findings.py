@@ -11,7 +11,11 @@ from pipeline_lib.study.backbones import backbone_for
 from pipeline_lib.study.errors import listing
 
 SIGNIFICANT, MIRRORS_FROM, MOSTLY, WEAK_RULE = 0.05, 0.5, 0.5, 0.5
-ARTEFACTS = {"fold": "the fold that explained each patient", "site": "the site", "absent_concepts": "which concepts the slides lack"}
+ARTEFACTS = {
+    "fold": "the fold that explained each patient",
+    "site": "the site",
+    "absent_concepts": "which concepts the slides lack",
+}
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,15 @@ def survival_sentence(row: dict[str, Any], positive: str) -> str:
     if row["grouping"] == "label":
         outcome = "shorter survival than" if row["z"] > 0 else "longer survival than"
         outcome = outcome if row["p_logrank"] < SIGNIFICANT else "no significant difference in survival from"
-        return f"“{positive}” patients show {outcome} the rest ({ratio}; log-rank {p_text(row['p_logrank'])})."
+        return (
+            f"“{positive}” patients show {outcome} the rest ({ratio}; log-rank {p_text(row['p_logrank'])})."
+        )
     p = row["p_permutation_adjusted"]
-    verdict = "differs in survival more than its labels explain" if p < SIGNIFICANT else "shows no significant difference in survival beyond its labels"
+    verdict = (
+        "differs in survival more than its labels explain"
+        if p < SIGNIFICANT
+        else "shows no significant difference in survival beyond its labels"
+    )
     return f"The “{positive}”-like group {verdict} (corrected permutation {p_text(p)}; {ratio})."
 
 
@@ -63,7 +73,10 @@ def _slides(results: Results) -> Iterator[Finding]:
     failed = slides[slides["status"] != "ok"]
     if len(failed):
         causes = ", ".join(f"{count} {status}" for status, count in failed["status"].value_counts().items())
-        yield Finding(f"{len(failed)} of {len(slides)} slides were left out ({causes}): {listing(failed['slide_id'], 3)}.", "slides")
+        yield Finding(
+            f"{len(failed)} of {len(slides)} slides were left out ({causes}): {listing(failed['slide_id'], 3)}.",
+            "slides",
+        )
     for note in results.plan.notes[:3]:
         yield Finding(note, "slides")
     if len(results.plan.notes) > 3:
@@ -71,39 +84,70 @@ def _slides(results: Results) -> Iterator[Finding]:
     for name in results.plan.config.concepts:
         if missing := results.rows("concepts_missing", map=name):
             example = f"“{missing[0]['slide_id']}”: {missing[0]['reason']}"
-            yield Finding(f"{len(missing)} slide(s) have no concepts in the map “{name}”, such as {example}.", "concepts")
+            yield Finding(
+                f"{len(missing)} slide(s) have no concepts in the map “{name}”, such as {example}.",
+                "concepts",
+            )
 
 
 def _models(results: Results) -> Iterator[Finding]:
     plan = results.plan
     if (site := results.facts["train"].get("site_auroc")) and site >= SITE_CONFOUNDS_FROM:
-        remedy = "" if plan.config.train.group_by == "site" else " Folds by site (train.group_by: site) would show how much is left."
-        yield Finding(f"The site alone predicts the label with AUROC {site:.2f}, so the models may have learnt the site.{remedy}", "models")
+        remedy = (
+            ""
+            if plan.config.train.group_by == "site"
+            else " Folds by site (train.group_by: site) would show how much is left."
+        )
+        yield Finding(
+            f"The site alone predicts the label with AUROC {site:.2f}, so the models may have learnt the site.{remedy}",
+            "models",
+        )
     for row in results.rows("metrics", metric="auroc"):
         if row["low"] is not None and row["low"] <= 0.5:
             where = f" on “{row['cohort']}”" if row["cohort"] else ""
-            yield Finding(f"{title_of(row['model'])} is not clearly better than guessing{where}, so its rules may mean little.", "models")
-    if not plan.imported and backbone_for(plan.config.features).saw_tcga and any(slide.startswith("TCGA-") for slide in plan.by_id):
-        yield Finding("The backbone was pretrained on TCGA, which these slides come from. Scores may be optimistic.", "methods")
+            yield Finding(
+                f"{title_of(row['model'])} is not clearly better than guessing{where}, so its rules may mean little.",
+                "models",
+            )
+    if (
+        not plan.imported
+        and backbone_for(plan.config.features).saw_tcga
+        and any(slide.startswith("TCGA-") for slide in plan.by_id)
+    ):
+        yield Finding(
+            "The backbone was pretrained on TCGA, which these slides come from. Scores may be optimistic.",
+            "methods",
+        )
 
 
 def _rules(results: Results) -> Iterator[Finding]:
     for model, name in results.plan.pairs:
         who, rule = f"{title_of(model)} on “{name}”", headline_rule(results, model, name)
         if rule and rule["at_chance"]:
-            yield Finding(f"{who}: on most slides the rule is at chance level, no better than with shuffled concepts.", "rules")
+            yield Finding(
+                f"{who}: on most slides the rule is at chance level, no better than with shuffled concepts.",
+                "rules",
+            )
         for row in results.rows("shortcuts", model=model, map=name):
             alone = f"{row['concept']} alone gives a positive call on {row['suffices_in_positive']} of {row['positive_slides']} positive slides"
             if row["verdict"] == "confirmed":
                 flips = f"moving it flips {row['flips']} of {row['transfers']} negative slides, against {row['control_flips']} in the control arm"
                 yield Finding(f"{who}: shortcut confirmed. {alone}, and {flips}.", "rules")
             elif row["verdict"] == "suspected":
-                yield Finding(f"{who}: suspected shortcut. {alone}, though transfer did not confirm it.", "rules")
+                yield Finding(
+                    f"{who}: suspected shortcut. {alone}, though transfer did not confirm it.", "rules"
+                )
 
 
 def _groups(results: Results) -> Iterator[Finding]:
     for column, what in ARTEFACTS.items():
-        rows = [row for row in results.rows("cluster_associations", column=column) if (row["cramers_v"] or 0) >= MIRRORS_FROM and row["p"] < SIGNIFICANT]
+        rows = [
+            row
+            for row in results.rows("cluster_associations", column=column)
+            if (row["cramers_v"] or 0) >= MIRRORS_FROM and row["p"] < SIGNIFICANT
+        ]
         if rows:
-            which = "; ".join(f"{title_of(row['model'])} on “{row['map']}”, V = {row['cramers_v']:.2f}" for row in rows)
+            which = "; ".join(
+                f"{title_of(row['model'])} on “{row['map']}”, V = {row['cramers_v']:.2f}" for row in rows
+            )
             yield Finding(f"Patient clusters largely mirror {what} ({which}).", "rules")

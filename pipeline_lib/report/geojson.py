@@ -12,13 +12,21 @@ from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.plots.colours import AGAINST, FOR, rgb
 
 
-def concept_geojson(patches: Patches, concepts: SlideConcepts, colours: Mapping[str, str], origin: tuple[int, int]) -> dict[str, Any]:
+def concept_geojson(
+    patches: Patches, concepts: SlideConcepts, colours: Mapping[str, str], origin: tuple[int, int]
+) -> dict[str, Any]:
     """One annotation per concept."""
     features = []
     for code in np.flatnonzero(concepts.counts()):
         name, corners = concepts.names[code], patches.coords[concepts.codes == code] - origin
         shape = shapely.union_all(_runs(corners, patches.side)).simplify(0)
-        features.append(qupath.feature(shapely.geometry.mapping(shape), "annotation", classification={"name": name, "color": rgb(colours[name])}))
+        features.append(
+            qupath.feature(
+                shapely.geometry.mapping(shape),
+                "annotation",
+                classification={"name": name, "color": rgb(colours[name])},
+            )
+        )
     return qupath.collection(features)
 
 
@@ -29,11 +37,15 @@ def _runs(corners: np.ndarray, side: int) -> np.ndarray:
     return shapely.box(x[starts], y[starts], x[np.r_[starts[1:], len(x)] - 1] + side, y[starts] + side)
 
 
-def heatmap_geojson(patches: Patches, relevance: Mapping[str, np.ndarray], origin: tuple[int, int]) -> dict[str, Any]:
+def heatmap_geojson(
+    patches: Patches, relevance: Mapping[str, np.ndarray], origin: tuple[int, int]
+) -> dict[str, Any]:
     """One tile per patch, measured by every model and coloured by the first."""
     shade = scaled(next(iter(relevance.values())))[:, None]
     colours = (255 + np.abs(shade) * (np.where(shade > 0, rgb(FOR), rgb(AGAINST)) - 255)).astype(int).tolist()
-    rings = (patches.coords[:, None] - origin + patches.side * np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]])).tolist()
+    rings = (
+        patches.coords[:, None] - origin + patches.side * np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]])
+    ).tolist()
     names, values = [f"relevance {model}" for model in relevance], np.stack(list(relevance.values()), axis=1)
     return qupath.collection([
         qupath.feature({"type": "Polygon", "coordinates": [ring]}, "tile", color=colour, measurements=dict(zip(names, own)))

@@ -29,7 +29,11 @@ SOURCES = {
     "combine": "pairs of concepts from two other maps",
 }
 SCORES = {"log_odds": "log-odds", "logit": "logit", "probability": "probability"}
-LOGS = {"concepts": ("fits", "concepts"), "train": ("models", "predictions"), "explain": ("sub_bags", "heatmaps", "audits")}
+LOGS = {
+    "concepts": ("fits", "concepts"),
+    "train": ("models", "predictions"),
+    "explain": ("sub_bags", "heatmaps", "audits"),
+}
 
 
 class Methods:
@@ -38,7 +42,10 @@ class Methods:
         self.references: list[str] = []
         parts = [self._features(), self._concepts()]
         parts += [self._training(), self._explaining(), self._cohort()] if self.plan.models else []
-        self.paragraphs = [*parts, f"The analysis used SlideLogic {__version__} with seed {self.config.seed}."]
+        self.paragraphs = [
+            *parts,
+            f"The analysis used SlideLogic {__version__} with seed {self.config.seed}.",
+        ]
 
     def _cite(self, key: str) -> str:
         if key not in REFERENCES:
@@ -48,10 +55,17 @@ class Methods:
         return f" [{self.references.index(REFERENCES[key]) + 1}]"
 
     def _features(self) -> str:
-        tiles, features, usable = self.config.tiles, self.results.manifest.features, self.results.manifest.usable
+        tiles, features, usable = (
+            self.config.tiles,
+            self.results.manifest.features,
+            self.results.manifest.usable,
+        )
         text = f"Of {len(self.plan.samples)} {'synthetic ' * self.config.report.synthetic}slides, {len(usable)} from {len({sample.patient_id for sample in usable})} patients were analysed. "
         if self.plan.imported:
-            return text + f"Patch features of {features['width']} dimensions were imported ({features['backbone'] or 'backbone not recorded'})."
+            return (
+                text
+                + f"Patch features of {features['width']} dimensions were imported ({features['backbone'] or 'backbone not recorded'})."
+            )
         if tiles.centre == "cells":
             text += "Patches were centred on the given cells"
         elif tiles.segment:
@@ -61,25 +75,52 @@ class Methods:
         else:
             text += "Whole images were divided into patches"
         text += f" ({tiles.size} px at {tiles.mpp:g} µm/px, {tiles.overlap:.0%} overlap). "
-        text += "Given masks and exclusions were applied. " * any({"mask", "exclude"} & set(sample.files) for sample in usable)
-        text += f"Stain was normalised per slide{self._cite('macenko')}. " if self.config.features.stain == "macenko" else ""
-        weights = f"{features['repository'] or features['backbone']}, revision {features['weight_revision'][:19]}"
-        return text + f"A frozen backbone ({weights}; {features['precision']}) gave {features['width']} features per patch."
+        text += "Given masks and exclusions were applied. " * any(
+            {"mask", "exclude"} & set(sample.files) for sample in usable
+        )
+        text += (
+            f"Stain was normalised per slide{self._cite('macenko')}. "
+            if self.config.features.stain == "macenko"
+            else ""
+        )
+        weights = (
+            f"{features['repository'] or features['backbone']}, revision {features['weight_revision'][:19]}"
+        )
+        return (
+            text
+            + f"A frozen backbone ({weights}; {features['precision']}) gave {features['width']} features per patch."
+        )
 
     def _concepts(self) -> str:
-        maps = [f"“{name}” ({', '.join(self.results.facts['concepts'][name])}) from {SOURCES[own.source]}" for name, own in self.config.concepts.items()]
+        maps = [
+            f"“{name}” ({', '.join(self.results.facts['concepts'][name])}) from {SOURCES[own.source]}"
+            for name, own in self.config.concepts.items()
+        ]
         return f"Patches were assigned to concepts in the map {'; and in the map '.join(maps)}."
 
     def _training(self) -> str:
         train, descriptions = self.config.train, []
         for name, own in train.models.items():
-            details = [f"{own.optimizer.upper().replace('ADAM', 'Adam')} at {own.learning_rate:g}", f"at most {own.epochs} epochs"]
+            details = [
+                f"{own.optimizer.upper().replace('ADAM', 'Adam')} at {own.learning_rate:g}",
+                f"at most {own.epochs} epochs",
+            ]
             details += [f"{own.attention} attention{', PPEG' * own.ppeg}"] if own.kind == "transmil" else []
-            details += [f"{own.prototypes} prototypes per class, up to {own.prune:.0%} pruned"] if own.kind == "protomil" else []
-            details += [f"on {own.instances}"] * (own.instances != "vectors") + [f"{', '.join(own.search)} searched per fold"] * bool(own.search)
-            descriptions.append(f"{title_of(own.kind)}{f' as “{name}”' * (name != own.kind)}{self._cite(own.kind)} ({'; '.join(details)})")
+            details += (
+                [f"{own.prototypes} prototypes per class, up to {own.prune:.0%} pruned"]
+                if own.kind == "protomil"
+                else []
+            )
+            details += [f"on {own.instances}"] * (own.instances != "vectors") + [
+                f"{', '.join(own.search)} searched per fold"
+            ] * bool(own.search)
+            descriptions.append(
+                f"{title_of(own.kind)}{f' as “{name}”' * (name != own.kind)}{self._cite(own.kind)} ({'; '.join(details)})"
+            )
         split = "given" if any(sample.fold for sample in self.plan.samples) else "stratified"
-        external = " External cohorts were predicted by the mean of the folds’ models." * (len(self.results.cohorts) > 1)
+        external = " External cohorts were predicted by the mean of the folds’ models." * (
+            len(self.results.cohorts) > 1
+        )
         return (
             f"We trained {' and '.join(descriptions)} on one bag per {train.bags} in {len(self.plan.folds)} {split} folds grouped by "
             f"{train.group_by}{f', repeated {train.repeats} times' * (train.repeats > 1)}. Each fold was tested once; the next one alone chose the "
@@ -100,7 +141,11 @@ class Methods:
 
     def _cohort(self) -> str:
         own = self.config.cohort
-        share = "at least twice the cohort’s odds of" if own.positive_share is None else f"more than {own.positive_share:.0%}"
+        share = (
+            "at least twice the cohort’s odds of"
+            if own.positive_share is None
+            else f"more than {own.positive_share:.0%}"
+        )
         text = (
             f"Patients’ mean symbolic vectors{f' (class “{own.only}” only)' * bool(own.only)} were {'standardised and ' * own.standardise}clustered by "
             f"{'k-means' if own.method == 'kmeans' else 'Ward’s linkage'}, with k {f'= {own.k}' if own.k else 'chosen by silhouette'}. Clusters with {share} “{self.plan.positive}” "
@@ -114,17 +159,32 @@ class Methods:
         )
 
     def versions(self) -> dict[str, str]:
-        found = {"SlideLogic": __version__, "Python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+        found = {"SlideLogic": __version__, "Python": platform.python_version()} | {
+            name: version(name) for name in PACKAGES
+        }
         if not self.plan.imported:
-            found |= {"Weights": self.results.manifest.features["weight_revision"], "Weights’ licence": backbone_for(self.config.features).licence}
+            found |= {
+                "Weights": self.results.manifest.features["weight_revision"],
+                "Weights’ licence": backbone_for(self.config.features).licence,
+            }
         return found
 
     def seconds(self) -> dict[str, float]:
         """Summed over jobs. For `tiles` and `features`, over the slides."""
         plan, slides, logs = self.plan, self.results.manifest.slides.values(), self.plan.results / "logs"
-        times: dict[str, Any] = {stage: sum(record.get(f"{stage}_seconds", 0) for record in slides) for stage in ("tiles", "features")}
+        times: dict[str, Any] = {
+            stage: sum(record.get(f"{stage}_seconds", 0) for record in slides)
+            for stage in ("tiles", "features")
+        }
         for stage in ("concepts", "train", "explain", "cohort"):
-            folders = [plan.folder(*key.split("/")).relative_to(plan.results) for key in plan.keys if key.split("/")[0] in LOGS.get(stage, ())]
-            files = [*logs.glob(f"{plan.stamp(stage).stem}.seconds"), *(file for folder in folders for file in (logs / folder).glob("*.seconds"))]
+            folders = [
+                plan.folder(*key.split("/")).relative_to(plan.results)
+                for key in plan.keys
+                if key.split("/")[0] in LOGS.get(stage, ())
+            ]
+            files = [
+                *logs.glob(f"{plan.stamp(stage).stem}.seconds"),
+                *(file for folder in folders for file in (logs / folder).glob("*.seconds")),
+            ]
             times[stage] = sum(float(file.read_text() or 0) for file in files)
         return times

@@ -29,9 +29,17 @@ MOST_NEIGHBOUR_PICTURES, PROTOTYPE_SIDE = 700, 84
 def write_report(plan: Plan) -> None:
     results = Results(plan)
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("pipeline_lib.report"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader("pipeline_lib.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    environment.filters |= {"model": title_of, "number": _number, "p": lambda p: findings.p_text(p).removeprefix("p ").removeprefix("= ") if p is not None else "–"}
+    environment.filters |= {
+        "model": title_of,
+        "number": _number,
+        "p": lambda p: findings.p_text(p).removeprefix("p ").removeprefix("= ") if p is not None else "–",
+    }
     with atomic(plan.results / "figures") as folder, matplotlib.rc_context(STYLE):
         page = environment.get_template("report.html").render(
             results=results,
@@ -42,7 +50,9 @@ def write_report(plan: Plan) -> None:
             save=Gallery(folder, synthetic=plan.config.report.synthetic).add,
             draw={"models": models, "rules": rules, "survival": survival},
             prototypes=_prototypes(results),
-            examples=lambda *names: data_uri(path.read_bytes()) if (path := examples_file(plan, *names)).exists() else None,
+            examples=lambda *names: (
+                data_uri(path.read_bytes()) if (path := examples_file(plan, *names)).exists() else None
+            ),
             numbers={slide: at for at, slide in enumerate(plan.by_id)},
             data=Markup(to_json(_data(results)).decode().replace("<", "\\u003c")),
             asset=_asset,
@@ -53,11 +63,19 @@ def write_report(plan: Plan) -> None:
 
 
 def _number(value: float | None, digits: int = 2) -> str:
-    return "–" if value is None or isinstance(value, jinja2.Undefined) else f"{value:,.{digits}f}".replace("-", "−")
+    return (
+        "–"
+        if value is None or isinstance(value, jinja2.Undefined)
+        else f"{value:,.{digits}f}".replace("-", "−")
+    )
 
 
 def _asset(name: str) -> Markup:
-    folder = files("xstatic.pkg.leaflet") / "data" if name.startswith("leaflet") else Path(__file__).parent / "assets"
+    folder = (
+        files("xstatic.pkg.leaflet") / "data"
+        if name.startswith("leaflet")
+        else Path(__file__).parent / "assets"
+    )
     return Markup((folder / name).read_text(encoding="utf-8").partition("//# sourceMappingURL")[0])
 
 
@@ -68,13 +86,26 @@ def _prototypes(results: Results) -> dict[str, dict[str, list[dict[str, Any]]]]:
     for fold, name in enumerate(plan.folds):
         for model in plan.models:
             rows = results.rows("prototypes", model=model, fold=name)
-            for row, stored in zip(rows, read_checkpoint_record(plan.checkpoint(model, fold)).get("prototypes", [])):
+            for row, stored in zip(
+                rows, read_checkpoint_record(plan.checkpoint(model, fold)).get("prototypes", [])
+            ):
                 own = (row["slide_id"], row["patch"])
                 others = [near for near in stored["neighbours"] if (near["slide_id"], near["patch"]) != own]
-                found.setdefault(model, {}).setdefault(name, []).append(row | {"part": stored["part"], "neighbours": others})
-                places += [own, *((near["slide_id"], near["patch"]) for near in others if len(places) < MOST_NEIGHBOUR_PICTURES)]
+                found.setdefault(model, {}).setdefault(name, []).append(
+                    row | {"part": stored["part"], "neighbours": others}
+                )
+                places += [
+                    own,
+                    *(
+                        (near["slide_id"], near["patch"])
+                        for near in others
+                        if len(places) < MOST_NEIGHBOUR_PICTURES
+                    ),
+                ]
     pictures = patch_uris(results.manifest, places, PROTOTYPE_SIDE)
-    for prototype in (prototype for folds in found.values() for listed in folds.values() for prototype in listed):
+    for prototype in (
+        prototype for folds in found.values() for listed in folds.values() for prototype in listed
+    ):
         for patch in (prototype, *prototype["neighbours"]):
             patch["picture"] = pictures.get((patch["slide_id"], patch["patch"]))
     return found
@@ -87,10 +118,25 @@ def _data(results: Results) -> dict[str, Any]:
     slides = {}
     for row in results.rows("slides"):
         slide = row["slide_id"]
-        rejected = {cause.removeprefix("rejected_"): count for cause, count in row.items() if cause.startswith("rejected_") and count}
-        slides[slide] = {name: row[name] for name in ("slide_id", "patient_id", "status", "reason", "mpp", "patches", "cohort")}
-        slides[slide] |= {"label": plan.by_id[slide].label, "rejected": rejected, "file": file_name(slide), "p": {}, "rules": []}
-        slides[slide]["thumbnail"] = thumbnails.get(slide) if len(thumbnails) <= MOST_THUMBNAILS or row["status"] != "ok" else None
+        rejected = {
+            cause.removeprefix("rejected_"): count
+            for cause, count in row.items()
+            if cause.startswith("rejected_") and count
+        }
+        slides[slide] = {
+            name: row[name]
+            for name in ("slide_id", "patient_id", "status", "reason", "mpp", "patches", "cohort")
+        }
+        slides[slide] |= {
+            "label": plan.by_id[slide].label,
+            "rejected": rejected,
+            "file": file_name(slide),
+            "p": {},
+            "rules": [],
+        }
+        slides[slide]["thumbnail"] = (
+            thumbnails.get(slide) if len(thumbnails) <= MOST_THUMBNAILS or row["status"] != "ok" else None
+        )
     for row in results.rows("predictions", repeat=0):
         slides[row["slide_id"]]["p"][row["model"]] = round(row[f"p_{plan.positive}"], 4)
     for row in results.rows("rules"):  # in the order of plan.pairs
@@ -102,5 +148,10 @@ def _data(results: Results) -> dict[str, Any]:
         "models": [[model, title_of(model)] for model in plan.models],
         "pairs": plan.pairs,
         "maps": list(results.facts["concepts"].items()),
-        "colours": {"concepts": list(results.colours.items()), "tissue": colours.TISSUE, "for": colours.FOR, "against": colours.AGAINST},
+        "colours": {
+            "concepts": list(results.colours.items()),
+            "tissue": colours.TISSUE,
+            "for": colours.FOR,
+            "against": colours.AGAINST,
+        },
     }

@@ -34,7 +34,9 @@ def overview_pixels(manifest: Manifest, slide: str) -> np.ndarray | None:
     return None if picture is None else simplejpeg.decode_jpeg(picture.read_bytes())
 
 
-def patch_pictures(manifest: Manifest, places: Iterable[Place], side: int = PATCH_SIDE) -> dict[Place, np.ndarray]:
+def patch_pictures(
+    manifest: Manifest, places: Iterable[Place], side: int = PATCH_SIDE
+) -> dict[Place, np.ndarray]:
     """Those that can be shown. Each slide is opened once."""
     rows_of, pictures = defaultdict(set), {}
     for slide, row in places:
@@ -48,4 +50,6 @@ def patch_pictures(manifest: Manifest, places: Iterable[Place], side: int = PATC
 
 
 def patch_uris(manifest: Manifest, places: Iterable[Place], side: int = PATCH_SIDE) -> dict[Place, str]:
-    return {place: data_uri(jpeg(pixels, 75)) for place, pixels in patch_pictures(manifest, places, side).items()}
+    return {
+        place: data_uri(jpeg(pixels, 75)) for place, pixels in patch_pictures(manifest, places, side).items()
+    }

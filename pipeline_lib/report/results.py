@@ -10,7 +10,13 @@ from pipeline_lib.study.manifest import Manifest
 from pipeline_lib.study.plan import Plan
 from pipeline_lib.study.published import read_published
 
-MODEL_TITLES = {"transmil": "TransMIL", "protomil": "ProtoMIL", "abmil": "ABMIL", "meanpool": "Mean pooling", "maxpool": "Max pooling"}
+MODEL_TITLES = {
+    "transmil": "TransMIL",
+    "protomil": "ProtoMIL",
+    "abmil": "ABMIL",
+    "meanpool": "Mean pooling",
+    "maxpool": "Max pooling",
+}
 
 
 def title_of(model: str) -> str:
@@ -27,7 +33,10 @@ class Results:
             self.tables |= tables
         self.colours = concept_colours(self.facts["concepts"])
         self.model_colours, self.class_colours = categorical(plan.models), categorical(plan.classes)
-        self.cohorts: list[str | None] = [None, *sorted({sample.cohort for sample in self.manifest.usable if sample.cohort})]
+        self.cohorts: list[str | None] = [
+            None,
+            *sorted({sample.cohort for sample in self.manifest.usable if sample.cohort}),
+        ]
 
     def select(self, table: str, **wanted: Any) -> pd.DataFrame:
         """The rows with these values, where None means an empty cell."""

@@ -44,7 +44,10 @@ class PatchReader:
         return Batch(np.array(kept, np.int64), pixels[: len(kept)])
 
     def runs(self, length: int) -> list[range]:
-        return [range(start, min(start + length, len(self.patches))) for start in range(0, len(self.patches), length)]
+        return [
+            range(start, min(start + length, len(self.patches)))
+            for start in range(0, len(self.patches), length)
+        ]
 
     def batches(self, length: int = 32, *, threads: int = 1) -> Iterator[Batch]:
         return in_order(self.read, self.runs(length), threads=threads)

@@ -17,7 +17,9 @@ def find_pen(density: Sequence[np.ndarray], coloured: np.ndarray, um_per_pixel: 
     green_or_blue = (red > 1.3 * green + 0.1) | ((red > green) & (green > 0.9) & (blue < 0.3 * red))
     black = (red > 1.1) & (green > 1.2) & (blue > 0.71 * green) & (blue < 1.08 * green)
     warm = (blue > 0.85) & (red < 0.27 * blue) & (blue > 0.69 * green)
-    marks = cv2.morphologyEx((green_or_blue | black | warm).view(np.uint8), cv2.MORPH_OPEN, disc(min(1, 24 / um_per_pixel)))
+    marks = cv2.morphologyEx(
+        (green_or_blue | black | warm).view(np.uint8), cv2.MORPH_OPEN, disc(min(1, 24 / um_per_pixel))
+    )
     marks = (marks > 0) & ~small_parts(marks > 0, SMALLEST_MARK_UM2 / um_per_pixel**2)
     steps = max(1, round(HALO_UM / um_per_pixel))
     for seeds, halo in (
@@ -34,7 +36,9 @@ def _even_strokes(absorbance: np.ndarray, coloured: np.ndarray, um_per_pixel: fl
     """Ink of a stain's colour, alone on glass. A needle biopsy is as long and thin, but never as even."""
     count, labels, stats, _ = cv2.connectedComponentsWithStats(coloured.view(np.uint8))
     strokes = np.zeros(count, bool)
-    for part in np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] > max(60, SMALLEST_MARK_UM2 / um_per_pixel**2)) + 1:
+    for part in (
+        np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] > max(60, SMALLEST_MARK_UM2 / um_per_pixel**2)) + 1
+    ):
         x, y, width, height, area = stats[part]
         inside = labels[y : y + height, x : x + width] == part
         depth = cv2.distanceTransform(np.pad(inside, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]

@@ -42,7 +42,11 @@ def tile_slide(
     """`mask` replaces the search for tissue; `exclude` removes every patch it touches; `cells` centres the patches."""
     side = max(1, round(settings.patch_um / slide.mpp))
     frame = slide.header.frame
-    candidates = _around(read_cells(cells, frame).points, slide, side) if cells else _grid(slide, side, settings.overlap)
+    candidates = (
+        _around(read_cells(cells, frame).points, slide, side)
+        if cells
+        else _grid(slide, side, settings.overlap)
+    )
     tiling = Tiling(candidates, {}, 0, slide.overview())
     tissue, causes = np.ones(len(candidates)), {}
     if mask:
@@ -54,12 +58,16 @@ def tile_slide(
     kept = tissue >= settings.min_tissue - 1e-9
     if exclude:
         outline = read_annotations(exclude, frame)
-        causes["excluded"] = kept & ~causes.get("pen", np.False_) & (outline.shares(candidates, outline.groups) > 1e-9)
+        causes["excluded"] = (
+            kept & ~causes.get("pen", np.False_) & (outline.shares(candidates, outline.groups) > 1e-9)
+        )
     for lost in causes.values():
         kept &= ~lost
     rejected = {cause: Patches(candidates.coords[lost], side) for cause, lost in causes.items()}
     background = len(candidates) - int(kept.sum()) - sum(map(len, rejected.values()))
-    return replace(tiling, patches=Patches(candidates.coords[kept], side), rejected=rejected, background=background)
+    return replace(
+        tiling, patches=Patches(candidates.coords[kept], side), rejected=rejected, background=background
+    )
 
 
 def _tissue_and_pen(
@@ -73,7 +81,10 @@ def _tissue_and_pen(
         pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
     across, down = (overview.downsample * overview.pixels.shape[axis] / pixels.shape[axis] for axis in (1, 0))
     found = segment(pixels, across * mpp, settings)
-    tissue, pen = (candidates.shares(mask, origin=overview.origin, scale=(across, down)) for mask in (found.tissue, found.pen))
+    tissue, pen = (
+        candidates.shares(mask, origin=overview.origin, scale=(across, down))
+        for mask in (found.tissue, found.pen)
+    )
     return tissue, pen, found.threshold
 
 

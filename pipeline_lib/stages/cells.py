@@ -27,24 +27,43 @@ def fit_cell_classifier(plan: Plan, name: str) -> None:
     settings: Any = plan.config.concepts[name]
     slides = teachers(Context(plan), name)
     _require_scale([(slide.slide_id, slide.frame.mpp) for slide in slides])
-    cells = [read_cells(slide.require_file(), slide.frame, origin=settings.origin, classes=settings.classes) for slide in slides]
+    cells = [
+        read_cells(slide.require_file(), slide.frame, origin=settings.origin, classes=settings.classes)
+        for slide in slides
+    ]
     spelling = common_spellings(each for found in cells for each in found.names)
     names = natural_order(spelling.values())
     patients = sorted({slide.patient_id for slide in slides})
-    held_out = set(np.random.default_rng(plan.config.seed).permutation(patients)[: round(HELD_OUT_SHARE * len(patients))])
+    held_out = set(
+        np.random.default_rng(plan.config.seed).permutation(patients)[: round(HELD_OUT_SHARE * len(patients))]
+    )
     parts: dict[bool, list[Labelled]] = {False: [], True: []}
     for slide, found in zip(slides, cells):
         codes = np.array([names.index(spelling[each]) for each in found.names], int)[found.codes]
         path = Path(plan.by_id[slide.slide_id].files["path"])
-        parts[slide.patient_id in held_out].append(Labelled(path, slide.frame.mpp or 0, Cells(found.points, codes, names), slide.patches))
+        parts[slide.patient_id in held_out].append(
+            Labelled(path, slide.frame.mpp or 0, Cells(found.points, codes, names), slide.patches)
+        )
     weights = Path(read_json(plan.weights(name))["path"])
-    network = train_detector(settings, parts[False], weights, seed=plan.config.seed, device=device_for_job(plan.config.device))
-    facts = {"names": names, "scores": score_detector(network, settings, parts[True]), "encoder": read_json(weights / "config.json")["architecture"]}
-    write_arrays(plan.fitted(name), {key: value.cpu().numpy() for key, value in network.state_dict().items()}, facts)
+    network = train_detector(
+        settings, parts[False], weights, seed=plan.config.seed, device=device_for_job(plan.config.device)
+    )
+    facts = {
+        "names": names,
+        "scores": score_detector(network, settings, parts[True]),
+        "encoder": read_json(weights / "config.json")["architecture"],
+    }
+    write_arrays(
+        plan.fitted(name), {key: value.cpu().numpy() for key, value in network.state_dict().items()}, facts
+    )
 
 
 def _require_scale(scales: list[tuple[str, float | None]]) -> None:
-    refuse(f'slide "{slide}": detecting cells needs its scale. Add it in the "mpp" column.' for slide, mpp in scales if not mpp)
+    refuse(
+        f'slide "{slide}": detecting cells needs its scale. Add it in the "mpp" column.'
+        for slide, mpp in scales
+        if not mpp
+    )
 
 
 def detect_cells(plan: Plan, name: str, batch: int, threads: int) -> None:
@@ -61,7 +80,9 @@ def detect_cells(plan: Plan, name: str, batch: int, threads: int) -> None:
 
 def _external(context: Context, name: str, threads: int) -> Callable[[Sample], Cells]:
     settings: Any = context.plan.config.concepts[name]
-    return lambda sample: run_detector(settings, Path(sample.files["path"]), context.frame(sample.slide_id), threads=threads)
+    return lambda sample: run_detector(
+        settings, Path(sample.files["path"]), context.frame(sample.slide_id), threads=threads
+    )
 
 
 def _built_in(context: Context, name: str, threads: int) -> Callable[[Sample], Cells]:
@@ -81,6 +102,8 @@ def _built_in(context: Context, name: str, threads: int) -> Callable[[Sample], C
     def detect(sample: Sample) -> Cells:
         with open_slide(sample.files["path"], mpp=sample.mpp) as slide:
             patches = context.store(sample.slide_id).placed_patches()
-            return detect_nuclei(network, fitted.facts["names"], slide, patches, mpp=settings.mpp, threads=threads)
+            return detect_nuclei(
+                network, fitted.facts["names"], slide, patches, mpp=settings.mpp, threads=threads
+            )
 
     return detect

@@ -11,10 +11,10 @@ from tqdm import tqdm
 from pipeline_lib.features.store import Store
 from pipeline_lib.geometry.documents import Frame
 from pipeline_lib.study.errors import StudyError, listing, refuse
+from pipeline_lib.study.files import seed_of
 from pipeline_lib.study.manifest import Manifest
 from pipeline_lib.study.needs import classes_of, training_problems
 from pipeline_lib.study.samples import Sample
-from pipeline_lib.study.files import seed_of
 from pipeline_lib.training.folds import assign_folds, linked_groups
 
 Item = TypeVar("Item")
@@ -35,7 +35,9 @@ class Context(Manifest):
     def store(self, slide: str) -> Store:
         store = Store(self.plan.store(slide))
         if store.attributes["key"] != self.plan.slide_keys["features"][slide]:
-            raise StudyError(f'{store.path}: another study has put other features under this slide_id. Run again.')
+            raise StudyError(
+                f"{store.path}: another study has put other features under this slide_id. Run again."
+            )
         return store
 
     def frame(self, slide: str) -> Frame:
@@ -47,7 +49,10 @@ class Context(Manifest):
         learners = [sample for sample in self.usable if sample.cross_validated]
         if lost := set(self.plan.classes) - set(classes_of(learners)):
             raise StudyError(f"Every slide of class {listing(lost)} failed. See {self.plan.table('slides')}.")
-        refuse(f"{problem} (Failed slides are not counted.)" for problem in training_problems(self.plan.config, learners))
+        refuse(
+            f"{problem} (Failed slides are not counted.)"
+            for problem in training_problems(self.plan.config, learners)
+        )
         return learners
 
     def folds(self, repeat: int = 0) -> np.ndarray:
@@ -63,7 +68,9 @@ class Context(Manifest):
         for sample, file in zip(learners, files):
             folds_of[file].add(sample.fold)
         if split := [sample.slide_id for sample, file in zip(learners, files) if len(folds_of[file]) > 1]:
-            raise StudyError(f"{plan.config.samples}: {listing(split)} are copies of one file in different folds. Keep one.")
+            raise StudyError(
+                f"{plan.config.samples}: {listing(split)} are copies of one file in different folds. Keep one."
+            )
         return np.array([plan.folds.index(str(sample.fold)) for sample in learners])
 
     def judges(self, repeat: int = 0) -> dict[str, list[int]]:

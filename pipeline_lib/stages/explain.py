@@ -29,7 +29,9 @@ def score_slides(plan: Plan, model: str, name: str, shard: int) -> None:
     for sample in with_progress(context.shard(shard), f"Sub-bags of {model} on {name}"):
         slide, instances = sample.slide_id, instances_of(context, model, sample)
         ensemble = [own_scorer(member, tokens_of(member, instances)) for member in models.of(judges[slide])]
-        scores[slide] = score_sub_bags(ensemble, concepts[slide], plan.config.explain, seed=seed_of(plan.config.seed, slide))
+        scores[slide] = score_sub_bags(
+            ensemble, concepts[slide], plan.config.explain, seed=seed_of(plan.config.seed, slide)
+        )
     write_scores(plan.shard_files("sub_bags", model, name)[shard], scores)
 
 
@@ -39,7 +41,9 @@ def draw_heatmaps(plan: Plan, model: str, shard: int) -> None:
     judges, arrays, facts = context.judges(), {}, {}
     samples = context.shard(shard)
     to_test = len(range(shard, plan.config.explain.faithfulness_slides, len(plan.shards)))
-    for sample in with_progress(sorted(samples, key=lambda each: seed_of(plan.config.seed, each.slide_id)), f"Heatmaps of {model}"):
+    for sample in with_progress(
+        sorted(samples, key=lambda each: seed_of(plan.config.seed, each.slide_id)), f"Heatmaps of {model}"
+    ):
         slide, instances = sample.slide_id, instances_of(context, model, sample)
         members = [(member, tokens_of(member, instances)) for member in models.of(judges[slide])]
         logits = ensemble_logits([member.pool(tokens[None])[0] for member, tokens in members])
@@ -49,8 +53,16 @@ def draw_heatmaps(plan: Plan, model: str, shard: int) -> None:
         if isinstance(first, ProtoMIL):
             own |= prototype_matrix(first, instances, tokens)
         # As in xMIL, dropping is scored on correctly classified slides.
-        if to_test and sample.cross_validated and sample.label == plan.positive and logits.argmax() == plan.target:
-            own |= {f"dropping {order}": curve for order, curve in faithfulness(first, tokens, plan.target, seed=seed_of(slide)).items()}
+        if (
+            to_test
+            and sample.cross_validated
+            and sample.label == plan.positive
+            and logits.argmax() == plan.target
+        ):
+            own |= {
+                f"dropping {order}": curve
+                for order, curve in faithfulness(first, tokens, plan.target, seed=seed_of(slide)).items()
+            }
             to_test -= 1
         arrays |= {f"{slide}/{part}": values for part, values in own.items()}
         facts[slide] = {"logits": logits.tolist(), "fold": judges[slide][0], "parts": list(own)}
@@ -59,13 +71,20 @@ def draw_heatmaps(plan: Plan, model: str, shard: int) -> None:
 
 @torch.no_grad()
 def audit_shortcuts(plan: Plan, model: str, name: str) -> None:
-    context, models, settings = Context(plan), FoldModels(plan, model, choose_device(plan.config.device)), plan.config.explain
+    context, models, settings = (
+        Context(plan),
+        FoldModels(plan, model, choose_device(plan.config.device)),
+        plan.config.explain,
+    )
     concepts = ConceptMap(plan.shard_files("concepts", name))
     subjects = _subjects(context, model, name, concepts)
 
     def grafted(recipient: audit.Subject, donor: audit.Subject, concept: str) -> tuple[float, bool]:
         (member,) = models.of([plan.folds.index(recipient.fold)])
-        own, given = (tokens_of(member, instances_of(context, model, plan.by_id[each.slide_id])) for each in (recipient, donor))
+        own, given = (
+            tokens_of(member, instances_of(context, model, plan.by_id[each.slide_id]))
+            for each in (recipient, donor)
+        )
         moved = torch.from_numpy(concepts[donor.slide_id].codes == concepts.names.index(concept))
         logits = member.pool(torch.cat([own, given[moved]])[None])[0]
         return logits.softmax(0)[plan.target].item(), logits.argmax().item() == plan.target
@@ -81,10 +100,30 @@ def audit_shortcuts(plan: Plan, model: str, name: str) -> None:
 def _subjects(context: Context, model: str, name: str, concepts: ConceptMap) -> list[audit.Subject]:
     plan, subjects = context.plan, []
     scores = StoredScores(plan.shard_files("sub_bags", model, name))
-    calls = {slide: np.argmax(facts["logits"]) for path in plan.shard_files("heatmaps", model) for slide, facts in Arrays(path).facts.items()}
+    calls = {
+        slide: np.argmax(facts["logits"])
+        for path in plan.shard_files("heatmaps", model)
+        for slide, facts in Arrays(path).facts.items()
+    }
     for sample, fold in zip(context.learners, context.folds()):
         slide, own = sample.slide_id, scores[sample.slide_id]
-        sufficient = frozenset(concept for concept, logits in zip(own.present, own.alone()) if logits.argmax() == plan.target) if own else frozenset()
+        sufficient = (
+            frozenset(
+                concept for concept, logits in zip(own.present, own.alone()) if logits.argmax() == plan.target
+            )
+            if own
+            else frozenset()
+        )
         verdicts = (sample.label == plan.positive, bool(calls[slide] == plan.target))
-        subjects.append(audit.Subject(slide, sample.patient_id, plan.folds[fold], sample.site, *verdicts, concepts.counts(slide), sufficient))
+        subjects.append(
+            audit.Subject(
+                slide,
+                sample.patient_id,
+                plan.folds[fold],
+                sample.site,
+                *verdicts,
+                concepts.counts(slide),
+                sufficient,
+            )
+        )
     return subjects

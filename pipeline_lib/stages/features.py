@@ -49,7 +49,11 @@ def import_slides(plan: Plan, batch: int) -> None:
 def _still_to_do(plan: Plan, batch: int) -> list[Sample]:
     """An earlier attempt at this job, or another study, may have done some."""
     outcomes = [(sample, features_outcome(plan, sample.slide_id)) for sample in plan.batch("features", batch)]
-    return [sample for sample, found in outcomes if not found or ("features" in plan.forced and found["run"] != plan.run)]
+    return [
+        sample
+        for sample, found in outcomes
+        if not found or ("features" in plan.forced and found["run"] != plan.run)
+    ]
 
 
 def _signature(plan: Plan, sample: Sample) -> dict[str, Any]:
@@ -57,11 +61,16 @@ def _signature(plan: Plan, sample: Sample) -> dict[str, Any]:
 
 
 def _fail(plan: Plan, sample: Sample, error: SlideError) -> None:
-    write_json(plan.failure(sample.slide_id), _signature(plan, sample) | {"status": error.status, "reason": error.reason})
+    write_json(
+        plan.failure(sample.slide_id),
+        _signature(plan, sample) | {"status": error.status, "reason": error.reason},
+    )
 
 
 def _patches(plan: Plan, slide: str) -> Patches:
-    return Patches(Arrays(plan.tiles_file(slide, ".npz"))["kept"], tiles_outcome(plan, slide)["patch_size_level0"])
+    return Patches(
+        Arrays(plan.tiles_file(slide, ".npz"))["kept"], tiles_outcome(plan, slide)["patch_size_level0"]
+    )
 
 
 def _start_embedding(plan: Plan, samples: list[Sample], threads: int) -> Work:
@@ -73,14 +82,29 @@ def _start_embedding(plan: Plan, samples: list[Sample], threads: int) -> Work:
     from pipeline_lib.slides.slide import open_slide
 
     config, weights = plan.config, Weights(**read_json(plan.weights()))
-    encoder = Encoder(config.features, size=config.tiles.size, device=device_for_job(config.device).type, weights=weights)
+    encoder = Encoder(
+        config.features, size=config.tiles.size, device=device_for_job(config.device).type, weights=weights
+    )
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
-    bar = tqdm(desc="Embedding", total=sum(len(_patches(plan, sample.slide_id)) for sample in samples), unit="patch", **PROGRESS)
+    bar = tqdm(
+        desc="Embedding",
+        total=sum(len(_patches(plan, sample.slide_id)) for sample in samples),
+        unit="patch",
+        **PROGRESS,
+    )
 
     def embed(sample: Sample) -> None:
         with open_slide(sample.files["path"], mpp=sample.mpp) as slide:
             patches, path = _patches(plan, sample.slide_id), plan.store(sample.slide_id)
-            embed_slide(slide, patches, encoder, path, threads=threads, attributes=_signature(plan, sample), progress=bar.update)
+            embed_slide(
+                slide,
+                patches,
+                encoder,
+                path,
+                threads=threads,
+                attributes=_signature(plan, sample),
+                progress=bar.update,
+            )
         plan.failure(sample.slide_id).unlink(missing_ok=True)
         if sample.slide_id == samples[-1].slide_id:
             bar.close()

@@ -16,7 +16,9 @@ PAUSES = (1, 5)
 """Seconds before each further try after an I/O error."""
 
 
-def process_slides(start: Callable[[], Work], samples: Sequence[Sample], failed: Callable[[Sample, SlideError], None]) -> None:
+def process_slides(
+    start: Callable[[], Work], samples: Sequence[Sample], failed: Callable[[Sample, SlideError], None]
+) -> None:
     """A slide's own fault goes to `failed`. An I/O error is no verdict on the slide: it fails the job, at the end."""
     problems = []
     for sample, outcome in zip(samples, isolated(partial(_patiently, start), samples)):
@@ -40,7 +42,9 @@ def _patiently(start: Callable[[], Work]) -> Work:
             except OSError as error:
                 if pause is None:
                     cause = f"{error.strerror or error} ({error.filename or 'while reading or writing'})"
-                    return StudyError(f'slide "{sample.slide_id}": {cause}. Finished slides are kept; mend it and run again.')
+                    return StudyError(
+                        f'slide "{sample.slide_id}": {cause}. Finished slides are kept; mend it and run again.'
+                    )
                 time.sleep(pause)
         raise AssertionError
 

@@ -19,8 +19,16 @@ from pipeline_lib.study.samples import Sample
 
 
 def tile_slides(plan: Plan, batch: int) -> None:
-    samples = [sample for sample in plan.batch("tiles", batch) if "tiles" in plan.forced or not is_tiled(plan, sample.slide_id)]
-    process_slides(partial(_start, plan), samples, lambda sample, error: _record(plan, sample, status=error.status, reason=error.reason))
+    samples = [
+        sample
+        for sample in plan.batch("tiles", batch)
+        if "tiles" in plan.forced or not is_tiled(plan, sample.slide_id)
+    ]
+    process_slides(
+        partial(_start, plan),
+        samples,
+        lambda sample, error: _record(plan, sample, status=error.status, reason=error.reason),
+    )
     write_json(plan.receipt(f"tiles-{batch}"), plan.batches["tiles"][batch])
 
 
@@ -34,10 +42,17 @@ def _tile(plan: Plan, sample: Sample) -> None:
     columns = ["mask", "exclude"] + ["cells"] * (settings.centre == "cells")
     with open_slide(sample.files["path"], mpp=sample.mpp) as slide:
         if slide.header.mpp is None:
-            raise StudyError(f'{sample.place}: slide "{slide_id}" has no microns-per-pixel in its metadata. Add it in the "mpp" column.')
-        tiling = tile_slide(slide, settings, **{name: Path(sample.files[name]) for name in columns if name in sample.files})
+            raise StudyError(
+                f'{sample.place}: slide "{slide_id}" has no microns-per-pixel in its metadata. Add it in the "mpp" column.'
+            )
+        tiling = tile_slide(
+            slide, settings, **{name: Path(sample.files[name]) for name in columns if name in sample.files}
+        )
     overview, kinds = tiling.overview, {"kept": tiling.patches, **tiling.rejected}
-    write_bytes(plan.tiles_file(slide_id, ".qc.jpg"), jpeg(tissue_picture(overview.pixels, overview.origin, overview.downsample, kinds)))
+    write_bytes(
+        plan.tiles_file(slide_id, ".qc.jpg"),
+        jpeg(tissue_picture(overview.pixels, overview.origin, overview.downsample, kinds)),
+    )
     write_arrays(plan.tiles_file(slide_id, ".npz"), {kind: patches.coords for kind, patches in kinds.items()})
     _record(
         plan,
@@ -47,7 +62,8 @@ def _tile(plan: Plan, sample: Sample) -> None:
         status="ok" if len(tiling.patches) else "no tissue",
         reason="" if len(tiling.patches) else "no patch has enough tissue",
         patch_size_level0=tiling.patches.side,
-        rejected={"background": tiling.background} | {cause: len(lost) for cause, lost in tiling.rejected.items()},
+        rejected={"background": tiling.background}
+        | {cause: len(lost) for cause, lost in tiling.rejected.items()},
         threshold=tiling.threshold,
         tiles_seconds=time.monotonic() - started,
     )
@@ -67,4 +83,6 @@ def _save_overview(plan: Plan, slide: str, overview: Overview) -> dict[str, Any]
 
 
 def _record(plan: Plan, sample: Sample, **facts: Any) -> None:
-    write_json(plan.tiles_file(sample.slide_id, ".json"), {"key": plan.slide_keys["tiles"][sample.slide_id], **facts})
+    write_json(
+        plan.tiles_file(sample.slide_id, ".json"), {"key": plan.slide_keys["tiles"][sample.slide_id], **facts}
+    )

@@ -29,17 +29,31 @@ def train_fold(plan: Plan, model: str, fold: int, repeat: int) -> None:
     held = held_in_memory(training + validation, MEMORY_FOR_BAGS)
     seed, resume = seed_of(config.seed, repeat, fold), path.with_suffix(".resume")
     settings, device = config.train.models[model], device_for_job(config.device)
-    fitted = fit(settings, held[: len(training)], held[len(training) :], seed=seed, device=device, resume=resume)
-    logits = {sample.slide_id: row for row, slides in zip(predict(fitted.model, test), tested) for sample in slides}
-    record = fitted.record | {"classes": plan.classes, "seed": seed, "features": context.features, "test_logits": logits}
-    record["slides"] = {role: [sample.slide_id for sample in part] for role, part in zip(("training", "validation", "test"), parts)}
+    fitted = fit(
+        settings, held[: len(training)], held[len(training) :], seed=seed, device=device, resume=resume
+    )
+    logits = {
+        sample.slide_id: row for row, slides in zip(predict(fitted.model, test), tested) for sample in slides
+    }
+    record = fitted.record | {
+        "classes": plan.classes,
+        "seed": seed,
+        "features": context.features,
+        "test_logits": logits,
+    }
+    record["slides"] = {
+        role: [sample.slide_id for sample in part]
+        for role, part in zip(("training", "validation", "test"), parts)
+    }
     if "neighbours" in record:
         record["prototypes"] = _prototypes(context, fitted.model, record.pop("neighbours"), members)
     save_checkpoint(path, fitted.model, record)
     remove(resume)
 
 
-def _prototypes(context: Context, model: Any, neighbours: list[Any], members: list[list[Sample]]) -> list[dict[str, Any]]:
+def _prototypes(
+    context: Context, model: Any, neighbours: list[Any], members: list[list[Sample]]
+) -> list[dict[str, Any]]:
     def located(bag: int, patch: int, place: int) -> dict[str, Any]:
         for sample in members[bag]:
             store = context.store(sample.slide_id)
@@ -51,7 +65,11 @@ def _prototypes(context: Context, model: Any, neighbours: list[Any], members: li
 
     return [
         located(*model.sources[at].tolist())
-        | {"class": context.plan.classes[label], "kept": bool(model.active[at]), "weights": model.head.weight[:, at].tolist()}
+        | {
+            "class": context.plan.classes[label],
+            "kept": bool(model.active[at]),
+            "weights": model.head.weight[:, at].tolist(),
+        }
         | {"neighbours": [located(*source) for source in neighbours[at]]}
         for at, label in enumerate(model.classes.tolist())
     ]
@@ -60,10 +78,18 @@ def _prototypes(context: Context, model: Any, neighbours: list[Any], members: li
 def predict_others(plan: Plan, model: str) -> None:
     """Unlabelled slides and external cohorts, by the ensemble of each repeat's folds."""
     context, models = Context(plan), FoldModels(plan, model, choose_device(plan.config.device))
-    bags, members = bags_of(context, model, [sample for sample in context.usable if not sample.cross_validated])
+    bags, members = bags_of(
+        context, model, [sample for sample in context.usable if not sample.cross_validated]
+    )
     logits = [
-        ensemble_logits([torch.from_numpy(predict(member, bags)) for member in models.of(range(len(plan.folds)), repeat)])
+        ensemble_logits(
+            [torch.from_numpy(predict(member, bags)) for member in models.of(range(len(plan.folds)), repeat)]
+        )
         for repeat in range(plan.config.train.repeats)
     ]
     slides = [(sample.slide_id, at) for at, group in enumerate(members) for sample in group]
-    write_arrays(plan.predictions(model), {"logits": np.stack(logits)[:, [at for _, at in slides]]}, [slide for slide, _ in slides])
+    write_arrays(
+        plan.predictions(model),
+        {"logits": np.stack(logits)[:, [at for _, at in slides]]},
+        [slide for slide, _ in slides],
+    )

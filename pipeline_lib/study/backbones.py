@@ -40,7 +40,9 @@ class Backbone:
     """For estimates of disk."""
 
 
-def _gated(repository: str, gflop: float, width: int, licence: str = "CC BY-NC-ND", **options: Any) -> Backbone:
+def _gated(
+    repository: str, gflop: float, width: int, licence: str = "CC BY-NC-ND", **options: Any
+) -> Backbone:
     return Backbone(repository, gated=True, gflop=gflop, width=width, licence=licence, **options)
 
 
@@ -51,7 +53,9 @@ def _kaiko(name: str, gflop: float, width: int) -> Backbone:
 
 def _lunit(name: str, gflop: float, width: int) -> Backbone:
     licence = "Lunit non-commercial"
-    return Backbone(f"1aurent/{name}", LUNIT, "native", licence=licence, saw_tcga=True, gflop=gflop, width=width)
+    return Backbone(
+        f"1aurent/{name}", LUNIT, "native", licence=licence, saw_tcga=True, gflop=gflop, width=width
+    )
 
 
 def _resnet(name: str, gflop: float, width: int) -> Backbone:
@@ -113,7 +117,9 @@ def backbone_for(settings: FeatureSettings) -> Backbone:
     if settings.weights and not Path(settings.weights).exists():
         raise StudyError(f'config, features.weights: "{settings.weights}" does not exist. Check the path.')
     if backbone.repository is None and local_weights(settings) is None:
-        raise StudyError(f'config, features.weights: "{name}" is not on the hub. Download it and give its path.')
+        raise StudyError(
+            f'config, features.weights: "{name}" is not on the hub. Download it and give its path.'
+        )
     return backbone
 
 

@@ -20,7 +20,9 @@ REQUIRES = {
 }
 MOST_CLASSES = 50
 FIRST_NEEDED_BY = {
-    **dict.fromkeys(("slide_id", "path", "features", "coords", "mpp", "mask", "exclude", "threshold"), "tiles"),
+    **dict.fromkeys(
+        ("slide_id", "path", "features", "coords", "mpp", "mask", "exclude", "threshold"), "tiles"
+    ),
     **dict.fromkeys(("patient_id", "label", "fold", "site", "cohort"), "train"),
 }
 
@@ -119,7 +121,11 @@ def _leaks(config: Config, samples: Sequence[Sample]) -> Iterator[str]:
     slides_of = defaultdict(list)
     for sample in samples:
         slides_of[sample.patient_id].append(sample)
-    alike = ["cohort", "fold"] + ["site"] * (config.train.group_by == "site") + ["label"] * (config.train.bags == "patient")
+    alike = (
+        ["cohort", "fold"]
+        + ["site"] * (config.train.group_by == "site")
+        + ["label"] * (config.train.bags == "patient")
+    )
     for patient, slides in slides_of.items():
         for column in alike:
             counted = slides if column == "cohort" else [slide for slide in slides if slide.label is not None]
@@ -149,7 +155,11 @@ def _fold_problems(config: Config, samples: list[Sample], classes: list[str]) ->
 
 
 def _survival_problems(config: Config, sheet: Sheet) -> Iterator[str]:
-    given = {name for name in ("time", "event") if any(getattr(sample, name) is not None for sample in sheet.samples)}
+    given = {
+        name
+        for name in ("time", "event")
+        if any(getattr(sample, name) is not None for sample in sheet.samples)
+    }
     if len(given) == 1 and not any(column in ("time", "event") for column, _ in sheet.problems):
         yield f'{config.samples}: survival needs both "time" and "event", but only "{given.pop()}" has values. Add the other.'
     classes = classes_of(sheet.samples)

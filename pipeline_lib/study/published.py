@@ -13,7 +13,13 @@ if TYPE_CHECKING:
 
 Tables = Mapping[str, "pd.DataFrame"]
 VIEWS = ["slide_views", "heatmaps_qupath"]
-PICTURES = {"features": VIEWS, "concepts": ["overlays", *VIEWS], "train": VIEWS, "explain": VIEWS, "report": ["report.html", "figures"]}
+PICTURES = {
+    "features": VIEWS,
+    "concepts": ["overlays", *VIEWS],
+    "train": VIEWS,
+    "explain": VIEWS,
+    "report": ["report.html", "figures"],
+}
 
 
 def as_text(cell: Any) -> Any:
@@ -28,14 +34,19 @@ def write_table(path: Path, table: "pd.DataFrame") -> None:
         table.rename(columns=as_text).to_csv(scratch, sep="\t", index=False, float_format="%.8g")
 
 
-def publish(plan: Plan, stage: str, tables: Tables, facts: Mapping[str, Any] = {}, *, for_users_only: Tables = {}) -> None:
+def publish(
+    plan: Plan, stage: str, tables: Tables, facts: Mapping[str, Any] = {}, *, for_users_only: Tables = {}
+) -> None:
     """Write the stage's tables for users, and its stamp, from which later stages read them."""
     written = {**tables, **for_users_only}
     write_json(_contents(plan, stage), [str(plan.table(name).relative_to(plan.results)) for name in written])
     for name, table in written.items():
         write_table(plan.table(name), table)
     columns = {
-        name: {column: values.astype(object).where(values.notna(), None).tolist() for column, values in table.items()}
+        name: {
+            column: values.astype(object).where(values.notna(), None).tolist()
+            for column, values in table.items()
+        }
         for name, table in tables.items()
     }
     write_json(plan.stamp(stage), {"tables": columns, "facts": facts})
@@ -52,11 +63,15 @@ def withdraw_outdated(plan: Plan) -> None:
     """Move what no longer matches the study to results/outdated, so that old and new tables never lie together."""
     stages = ("features", "concepts", "train", "explain", "cohort", "report")
     published = {stage: list((plan.state / "published").glob(f"{stage}-*.json")) for stage in stages}
-    outdated = {stage for stage in stages if f"table/{stage}" in plan.keys and published[stage] != [plan.stamp(stage)]}
+    outdated = {
+        stage for stage in stages if f"table/{stage}" in plan.keys and published[stage] != [plan.stamp(stage)]
+    }
     for stage in stages:
         # A run that stops short of a stage has no key for it, and judges it by the stages before.
         unjudged = f"table/{stage}" not in plan.keys
-        follows = outdated & ({"features"} if stage in ("concepts", "train") else set(stages[: stages.index(stage)]))
+        follows = outdated & (
+            {"features"} if stage in ("concepts", "train") else set(stages[: stages.index(stage)])
+        )
         if stage in outdated or (unjudged and follows):
             _withdraw(plan, stage, published[stage])
 

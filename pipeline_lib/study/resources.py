@@ -52,8 +52,15 @@ class Requests:
         return Request(2000 + max(patches) * 0.005, len(patches) / 10 + sum(patches) / 20_000)
 
     def embedding(self, batch: int) -> Request:
-        gflop, patches = backbone_for(self.plan.config.features).gflop, sum(self._patches(self.plan.batch("features", batch)))
-        return Request(6000 + 20 * gflop, patches * max(gflop / (GPU_GFLOPS if self.gpus else CPU_GFLOPS), 1 / READ_PATCHES), 8)
+        gflop, patches = (
+            backbone_for(self.plan.config.features).gflop,
+            sum(self._patches(self.plan.batch("features", batch))),
+        )
+        return Request(
+            6000 + 20 * gflop,
+            patches * max(gflop / (GPU_GFLOPS if self.gpus else CPU_GFLOPS), 1 / READ_PATCHES),
+            8,
+        )
 
     def detecting(self, name: str, batch: int) -> Request:
         patches = sum(self._patches(self.plan.batch(f"cells/{name}", batch)))
@@ -69,7 +76,9 @@ class Requests:
         rate = (500 if settings.instances == "pixels" else 50_000) / (1 if self.gpus else 10)
         seconds = len(settings.candidates()) * settings.epochs * (patches / rate + len(self._all) / 500)
         small = sum(self._all) / len(self._all) < SMALL_BAG and settings.instances == "vectors"
-        return Request(4000 + min(sum(self._all) * 0.003, 8000) + max(self._all) * 0.02, seconds, 1 if small else 4)
+        return Request(
+            4000 + min(sum(self._all) * 0.003, 8000) + max(self._all) * 0.02, seconds, 1 if small else 4
+        )
 
     def per_slide(self, shard: int, **_: object) -> Request:
         patches = self._patches(self.plan.shards[shard])
@@ -79,11 +88,17 @@ class Requests:
         """Exact attention is quadratic in the bag."""
         patches = self._all if shard is None else self._patches(self.plan.shards[shard])
         seconds = sum(2 + size / 2000 + (size / 8000) ** 2 for size in patches)
-        return Request(3000 + max(patches) * 0.03, seconds, 1 if sum(patches) / len(patches) < SMALL_BAG else 4)
+        return Request(
+            3000 + max(patches) * 0.03, seconds, 1 if sum(patches) / len(patches) < SMALL_BAG else 4
+        )
 
     def auditing(self, **_: object) -> Request:
         whole = self.inference()
-        return Request(whole.megabytes, whole.seconds * min(1, 8 * self.plan.config.explain.transfers / len(self._all)), whole.threads)
+        return Request(
+            whole.megabytes,
+            whole.seconds * min(1, 8 * self.plan.config.explain.transfers / len(self._all)),
+            whole.threads,
+        )
 
     def summary(self) -> Request:
         return Request(3000 + 0.1 * len(self._all) * max(1, len(self.plan.pairs)), len(self._all) / 20)

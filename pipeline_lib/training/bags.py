@@ -75,7 +75,9 @@ class Joined:
     def __getitem__(self, rows: Rows) -> np.ndarray:
         wanted, starts = np.arange(len(self))[rows], np.cumsum([0, *map(len, self.parts)])
         pieces = np.split(wanted, np.searchsorted(wanted, starts[1:-1]))
-        return np.concatenate([part[piece - start] for part, piece, start in zip(self.parts, pieces, starts) if len(piece)])
+        return np.concatenate(
+            [part[piece - start] for part, piece, start in zip(self.parts, pieces, starts) if len(piece)]
+        )
 
 
 def held_in_memory(bags: Sequence[Bag], budget_bytes: int) -> list[Bag]:
@@ -89,7 +91,9 @@ def held_in_memory(bags: Sequence[Bag], budget_bytes: int) -> list[Bag]:
     return held
 
 
-def image_bags(folder: Path, *, size: int, overlap: float = 0, most_blank: float = 0.75) -> tuple[list[Bag], list[str]]:
+def image_bags(
+    folder: Path, *, size: int, overlap: float = 0, most_blank: float = 0.75
+) -> tuple[list[Bag], list[str]]:
     """Bags of square patches from `folder/<class>/<image>`, as for Bisque and Messidor, and the classes' names.
 
     Patches that are at least `most_blank` white or black are dropped.
@@ -99,10 +103,14 @@ def image_bags(folder: Path, *, size: int, overlap: float = 0, most_blank: float
     classes, bags = sorted(each.name for each in folder.iterdir() if each.is_dir()), []
     step = max(1, round(size * (1 - overlap)))
     for label, name in enumerate(classes):
-        for path in sorted(each for each in (folder / name).iterdir() if each.suffix.lower() in Image.registered_extensions()):
+        for path in sorted(
+            each for each in (folder / name).iterdir() if each.suffix.lower() in Image.registered_extensions()
+        ):
             with Image.open(path) as image:
                 pixels = np.asarray(image.convert("RGB"))
-            patches = np.lib.stride_tricks.sliding_window_view(pixels, (size, size, 3))[::step, ::step].reshape(-1, size, size, 3)
+            patches = np.lib.stride_tricks.sliding_window_view(pixels, (size, size, 3))[
+                ::step, ::step
+            ].reshape(-1, size, size, 3)
             blank = ((patches.min(axis=3) > 220) | (patches.max(axis=3) < 20)).mean(axis=(1, 2))
             if (blank >= most_blank).all():
                 raise StudyError(f"{path}: every patch is blank. Remove the image.")

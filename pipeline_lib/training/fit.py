@@ -39,15 +39,25 @@ def fit(
     best, tried = None, []
     for at, candidate in enumerate(settings.candidates()):
         fitted = _fit_one(candidate, training, validation, seed, device, resume and resume / f"{at}.pt")
-        tried.append({name: getattr(candidate, name) for name in settings.search} | fitted.record["validation"])
-        if best is None or fitted.record["validation"]["validation_loss"] < best.record["validation"]["validation_loss"]:
+        tried.append(
+            {name: getattr(candidate, name) for name in settings.search} | fitted.record["validation"]
+        )
+        if (
+            best is None
+            or fitted.record["validation"]["validation_loss"] < best.record["validation"]["validation_loss"]
+        ):
             best = fitted
     assert best is not None
     return Fitted(best.model, best.record | {"search": tried})
 
 
 def _fit_one(
-    settings: ModelSettings, training: Sequence[Bag], validation: Sequence[Bag], seed: int, device: torch.device | str, resume: Path | None
+    settings: ModelSettings,
+    training: Sequence[Bag],
+    validation: Sequence[Bag],
+    seed: int,
+    device: torch.device | str,
+    resume: Path | None,
 ) -> Fitted:
     torch.manual_seed(seed)
     samples = _samples(training, np.random.default_rng(seed))
@@ -55,7 +65,9 @@ def _fit_one(
     model = build_model(settings, Shapes(sample.shape[1:], 1 + max(bag.label for bag in training)))
     model.encoder.standardise_like(torch.from_numpy(sample))
     means = torch.stack([torch.from_numpy(rows).float().flatten(0, -2).mean(0) for rows in samples])
-    trainer = Trainer(model.to(device), training, validation, bag_spread=means.std(0), seed=seed, resume=resume)
+    trainer = Trainer(
+        model.to(device), training, validation, bag_spread=means.std(0), seed=seed, resume=resume
+    )
     if isinstance(model, ProtoMIL):
         trainer.run(prototypes.schedule(model))
     else:
@@ -67,6 +79,8 @@ def _fit_one(
 
 def _samples(bags: Sequence[Bag], random: np.random.Generator) -> list[np.ndarray]:
     rows = max(1, STANDARDISE_ON_VALUES // bags[0].instances[:1].size)
-    chosen = [bags[at].instances for at in np.sort(random.permutation(len(bags))[: max(2, min(rows // 32, 500))])]
+    chosen = [
+        bags[at].instances for at in np.sort(random.permutation(len(bags))[: max(2, min(rows // 32, 500))])
+    ]
     each = max(1, rows // len(chosen))
     return [instances[np.sort(random.permutation(len(instances))[:each])] for instances in chosen]

@@ -20,15 +20,26 @@ HEAD_RATE, JOINT_RATE = 20, 0.3
 def schedule(model: ProtoMIL) -> list[Step]:
     settings = model.settings
     latent = [*model.encoder.parameters(), *model.add_on.parameters(), model.prototypes]
-    gate, last = [*model.gate.parameters(), *([] if model.focus is None else [model.focus])], list(model.head.parameters())
+    gate, last = (
+        [*model.gate.parameters(), *([] if model.focus is None else [model.focus])],
+        list(model.head.parameters()),
+    )
 
     def head(name: str) -> Phase:
         return Phase(name, [(gate + last, HEAD_RATE)], settings.epochs, embedded=True)
 
-    steps: list[Step] = [_start_from_data, Phase("warm-up", [(latent, 2), (gate, HEAD_RATE)], settings.epochs)]
+    steps: list[Step] = [
+        _start_from_data,
+        Phase("warm-up", [(latent, 2), (gate, HEAD_RATE)], settings.epochs),
+    ]
     steps += [_project, head("head"), _keep_if_better]
     if settings.joint_epochs:
-        steps += [Phase("joint", [(latent, JOINT_RATE)], settings.joint_epochs), _project, head("second head"), _keep_if_better]
+        steps += [
+            Phase("joint", [(latent, JOINT_RATE)], settings.joint_epochs),
+            _project,
+            head("second head"),
+            _keep_if_better,
+        ]
     return [*steps, _prune, *([head("after pruning")] if settings.prune else [])]
 
 
@@ -46,8 +57,13 @@ def nearest_patches(model: ProtoMIL, bags: Sequence[Bag], *, per_bag: int = 1) -
     shape = (len(bags), per_bag, len(model.prototypes))
     nearest = Nearest(np.full(shape, np.inf), np.zeros(shape, int), np.zeros(shape, int))
     for at, bag in enumerate(bags):
-        found = [model.distance_maps(model.parts(chunk)).flatten(1, 2).min(1) for chunk in instance_chunks(model, bag.instances)]
-        distances, patches = torch.cat([each.values for each in found]).topk(min(per_bag, len(bag.instances)), 0, largest=False)
+        found = [
+            model.distance_maps(model.parts(chunk)).flatten(1, 2).min(1)
+            for chunk in instance_chunks(model, bag.instances)
+        ]
+        distances, patches = torch.cat([each.values for each in found]).topk(
+            min(per_bag, len(bag.instances)), 0, largest=False
+        )
         places = torch.cat([each.indices for each in found]).gather(0, patches)
         for target, values in zip(vars(nearest).values(), (distances, patches, places)):
             target[at, : len(values)] = values.cpu().numpy()
@@ -67,7 +83,12 @@ def _start_from_data(trainer: Trainer) -> None:
     labels = np.array([bag.label for bag in trainer.training])
     for prototype, label in enumerate(model.classes.tolist()):
         bag = int(random.choice(np.flatnonzero(labels == label)))
-        _place(model, trainer.training, prototype, (bag, int(random.integers(len(trainer.training[bag].instances))), 0))
+        _place(
+            model,
+            trainer.training,
+            prototype,
+            (bag, int(random.integers(len(trainer.training[bag].instances))), 0),
+        )
 
 
 def _project(trainer: Trainer) -> None:
@@ -80,12 +101,23 @@ def _project(trainer: Trainer) -> None:
         costs: dict[tuple[int, int], dict[int, tuple[float, int]]] = {}
         for prototype in prototypes:
             distances = nearest.distances[..., prototype]
-            for bag, rank in zip(*np.unravel_index(np.argsort(distances, axis=None, kind="stable")[: len(prototypes)], distances.shape)):
+            for bag, rank in zip(
+                *np.unravel_index(
+                    np.argsort(distances, axis=None, kind="stable")[: len(prototypes)], distances.shape
+                )
+            ):
                 if np.isfinite(distances[bag, rank]):
                     patch = (own[bag], int(nearest.patches[bag, rank, prototype]))
-                    costs.setdefault(patch, {})[prototype] = (distances[bag, rank], int(nearest.places[bag, rank, prototype]))
-        candidates = list(costs) * -(-len(prototypes) // len(costs))  # repeated only if the class has too few patches
-        matrix = [[costs[patch].get(prototype, (1e9, 0))[0] for patch in candidates] for prototype in prototypes]
+                    costs.setdefault(patch, {})[prototype] = (
+                        distances[bag, rank],
+                        int(nearest.places[bag, rank, prototype]),
+                    )
+        candidates = list(costs) * -(
+            -len(prototypes) // len(costs)
+        )  # repeated only if the class has too few patches
+        matrix = [
+            [costs[patch].get(prototype, (1e9, 0))[0] for patch in candidates] for prototype in prototypes
+        ]
         for row, column in zip(*linear_sum_assignment(matrix)):
             patch = candidates[column]
             _place(model, bags, prototypes[row], (*patch, costs[patch][prototypes[row]][1]))
@@ -103,13 +135,18 @@ def _prune(trainer: Trainer) -> None:
     """Remove prototypes with fewer than r neighbours of their class, r being as large as the limit allows."""
     model, bags = cast(ProtoMIL, trainer.model), trainer.training
     nearest, classes = nearest_patches(model, bags), model.classes.cpu().numpy()
-    order = np.argsort(nearest.distances[:, 0], axis=0, kind="stable")[: model.settings.neighbours]  # one per bag
+    order = np.argsort(nearest.distances[:, 0], axis=0, kind="stable")[
+        : model.settings.neighbours
+    ]  # one per bag
     agreeing = (np.array([bag.label for bag in bags])[order] == classes).sum(axis=0)
     required = pruning_threshold(agreeing, classes, most=model.settings.prune)
     notes = trainer.state["notes"]
     notes |= {"before_pruning": trainer.validate(), "required": required, "agreeing": agreeing.tolist()}
     notes["neighbours"] = [
-        [(int(bag), int(nearest.patches[bag, 0, prototype]), int(nearest.places[bag, 0, prototype])) for bag in column]
+        [
+            (int(bag), int(nearest.patches[bag, 0, prototype]), int(nearest.places[bag, 0, prototype]))
+            for bag in column
+        ]
         for prototype, column in enumerate(order.T)
     ]
     model.active.copy_(torch.from_numpy(agreeing >= required))

@@ -47,12 +47,21 @@ Step = Phase | Callable[["Trainer"], None]
 
 class Trainer:
     def __init__(
-        self, model: MILModel, training: Sequence[Bag], validation: Sequence[Bag], *, bag_spread: Tensor, seed: int, resume: Path | None = None
+        self,
+        model: MILModel,
+        training: Sequence[Bag],
+        validation: Sequence[Bag],
+        *,
+        bag_spread: Tensor,
+        seed: int,
+        resume: Path | None = None,
     ) -> None:
         self.model, self.settings, self.seed, self.resume = model, model.settings, seed, resume
         self.training, self.validation = training, [self._capped(bag) for bag in validation]
         counts = np.bincount([bag.label for bag in training], minlength=model.shapes.classes)
-        self.class_weights = torch.tensor(len(training) / (len(counts) * counts), dtype=torch.float32, device=model.device)
+        self.class_weights = torch.tensor(
+            len(training) / (len(counts) * counts), dtype=torch.float32, device=model.device
+        )
         self.state: dict[str, Any] = {"step": 0, "phase": None, "history": [], "notes": {}, "seconds": 0.0}
         """All that a resumed run needs, beside the weights."""
         self.loading_seconds = 0.0
@@ -87,9 +96,13 @@ class Trainer:
         logits = predict(model or self.model, bags or self.validation, embedded=bags is not None)
         labels = np.array([bag.label for bag in self.validation])
         log_p = log_softmax(logits / TEMPERATURES[:, None, None], axis=2)
-        losses = np.mean([-log_p[:, labels == label, label].mean(axis=1) for label in np.unique(labels)], axis=0)
+        losses = np.mean(
+            [-log_p[:, labels == label, label].mean(axis=1) for label in np.unique(labels)], axis=0
+        )
         if not np.isfinite(losses).all():
-            raise StudyError("Training diverged: the validation loss is not a number. Lower the learning_rate.")
+            raise StudyError(
+                "Training diverged: the validation loss is not a number. Lower the learning_rate."
+            )
         best = losses.argmin()
         scores = {"validation_loss": losses[best], "validation_auroc": auroc(labels, np.exp(log_p[best]))}
         return {name: float(value) for name, value in (scores | {"temperature": TEMPERATURES[best]}).items()}
@@ -104,8 +117,16 @@ class Trainer:
         now = self.state["phase"]
         if now is None:
             loss = self.validate(average, validation)["validation_loss"]
-            now = {"epoch": 0, "steps": 0, "gained_at": 0, "best_loss": loss, "best": copy.deepcopy(model.state_dict())}
-            if not self.state["history"]:  # untrained weights are no candidate, however cautious their guesses
+            now = {
+                "epoch": 0,
+                "steps": 0,
+                "gained_at": 0,
+                "best_loss": loss,
+                "best": copy.deepcopy(model.state_dict()),
+            }
+            if not self.state[
+                "history"
+            ]:  # untrained weights are no candidate, however cautious their guesses
                 now["best_loss"] = float("inf")
         else:
             optimizer.load_state_dict(now["optimizer"])
@@ -114,7 +135,9 @@ class Trainer:
             loss = self._epoch(training, phase, optimizer, average, now)
             now["epoch"] += 1
             scores = self.validate(average, validation)
-            self.state["history"].append({"phase": phase.name, "epoch": now["epoch"], "training_loss": loss, **scores})
+            self.state["history"].append(
+                {"phase": phase.name, "epoch": now["epoch"], "training_loss": loss, **scores}
+            )
             if scores["validation_loss"] < now["best_loss"] - SMALLEST_GAIN:
                 now["gained_at"] = now["epoch"]
             if scores["validation_loss"] < now["best_loss"]:
@@ -128,7 +151,9 @@ class Trainer:
 
     def _optimizer(self, phase: Phase) -> torch.optim.Optimizer:
         settings = self.settings
-        groups: list[dict[str, Any]] = [{"params": list(part), "lr": settings.learning_rate * rate} for part, rate in phase.rates]
+        groups: list[dict[str, Any]] = [
+            {"params": list(part), "lr": settings.learning_rate * rate} for part, rate in phase.rates
+        ]
         self.model.requires_grad_(False)
         for parameter in (parameter for group in groups for parameter in group["params"]):
             parameter.requires_grad_()
@@ -137,18 +162,29 @@ class Trainer:
         return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
 
     def _epoch(
-        self, bags: Sequence[Bag], phase: Phase, optimizer: torch.optim.Optimizer, average: MILModel, now: dict[str, Any]
+        self,
+        bags: Sequence[Bag],
+        phase: Phase,
+        optimizer: torch.optim.Optimizer,
+        average: MILModel,
+        now: dict[str, Any],
     ) -> float:
         model, settings, device = self.model.train(), self.settings, self.model.device
         seed = seed_of(self.seed, self.state["step"], now["epoch"])
         torch.manual_seed(seed)
         pixels = settings.instances == "pixels" and not phase.embedded
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        averaged = [mean for mean, parameter in zip(average.parameters(), model.parameters()) if parameter.requires_grad]
+        averaged = [
+            mean
+            for mean, parameter in zip(average.parameters(), model.parameters())
+            if parameter.requires_grad
+        ]
         total = torch.zeros((), device=device)
         for instances, lengths, labels in self._batches(bags, np.random.default_rng(seed), pixels=pixels):
             batch, targets = torch.from_numpy(instances).to(device), torch.tensor(labels, device=device)
-            reduced = has_bfloat16(device) and (pixels or max(lengths) * len(lengths) >= REDUCED_PRECISION_FROM_TOKENS)
+            reduced = has_bfloat16(device) and (
+                pixels or max(lengths) * len(lengths) >= REDUCED_PRECISION_FROM_TOKENS
+            )
             with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
                 if pixels and settings.augment:
                     batch = augmented(batch, lengths)
@@ -171,15 +207,26 @@ class Trainer:
         """Bags of like size go together, to save padding. The next batch loads while this one trains."""
         settings = self.settings
         full = np.array([len(bag.instances) for bag in bags])
-        least = np.clip(settings.min_patches, np.ceil(full / 4), np.ceil(full / 2)) if settings.sample_bags else full
-        sizes = np.minimum(np.rint(least * (full / least) ** random.random(len(bags))), settings.max_patches).astype(int)
+        least = (
+            np.clip(settings.min_patches, np.ceil(full / 4), np.ceil(full / 2))
+            if settings.sample_bags
+            else full
+        )
+        sizes = np.minimum(
+            np.rint(least * (full / least) ** random.random(len(bags))), settings.max_patches
+        ).astype(int)
         order = np.argsort(sizes * random.uniform(1, 3, len(bags)), kind="stable").tolist()
         per_step = int(np.clip(len(bags) // FEWEST_STEPS_PER_EPOCH, 1, settings.batch_size))
-        tokens = PIXELS_PER_STEP // int(np.prod(self.model.shapes.instance[:2])) if pixels else TOKENS_PER_STEP
+        tokens = (
+            PIXELS_PER_STEP // int(np.prod(self.model.shapes.instance[:2])) if pixels else TOKENS_PER_STEP
+        )
         batches = batches_by_size(sizes.tolist(), order, bags=per_step, tokens=tokens)
 
         def load(batch: list[int]) -> tuple[np.ndarray, list[int], list[int]]:
-            rows = [slice(None) if sizes[at] == full[at] else np.sort(random.choice(full[at], sizes[at], False)) for at in batch]
+            rows = [
+                slice(None) if sizes[at] == full[at] else np.sort(random.choice(full[at], sizes[at], False))
+                for at in batch
+            ]
             instances = np.concatenate([bags[at].instances[chosen] for at, chosen in zip(batch, rows)])
             return instances, sizes[batch].tolist(), [bags[at].label for at in batch]
 

@@ -1,12 +1,12 @@
 import json
 import sys
 
-import making
 import numpy as np
 import pytest
 import shapely
-from making import grid
 
+import making
+from making import grid
 from pipeline_lib.concepts.external import run_detector
 from pipeline_lib.concepts.maps import NONE, NoConcepts, SlideConcepts, SlideInput
 from pipeline_lib.concepts.sources import ASSIGN, FIT
@@ -24,13 +24,19 @@ def settings(**options):
 
 
 def outlines(path, **boxes):
-    features = [{"geometry": shapely.geometry.mapping(shapely.box(*box)), "properties": {"classification": name}} for name, box in boxes.items()]
+    features = [
+        {"geometry": shapely.geometry.mapping(shapely.box(*box)), "properties": {"classification": name}}
+        for name, box in boxes.items()
+    ]
     path.write_text(json.dumps(features))
     return path
 
 
 def assigned(tmp_path, options, patches=None, features=None, **given):
-    found = ASSIGN[options["source"]](settings(**options), SlideInput("s", making.store(tmp_path / "s.zarr", patches or grid(4, 1), features), **given))
+    found = ASSIGN[options["source"]](
+        settings(**options),
+        SlideInput("s", making.store(tmp_path / "s.zarr", patches or grid(4, 1), features), **given),
+    )
     return [None if code == NONE else found.names[code] for code in found.codes]
 
 
@@ -64,7 +70,9 @@ def test_one_concept_per_group_where_the_inner_outline_wins(tmp_path):
     ],
 )
 def test_cells_vote(tmp_path, options, expected):
-    (tmp_path / "c.csv").write_text("x,y,class\n" + "".join(f"1,1,{name}\n" for name in "aaabbcc") + "10,0,b\n")
+    (tmp_path / "c.csv").write_text(
+        "x,y,class\n" + "".join(f"1,1,{name}\n" for name in "aaabbcc") + "10,0,b\n"
+    )
     assert assigned(tmp_path, {"source": "cells", **options}, file=tmp_path / "c.csv") == expected
 
 
@@ -74,7 +82,10 @@ def test_cells_at_the_wrong_scale_are_named(tmp_path):
         assigned(tmp_path, {"source": "cells"}, file=tmp_path / "c.csv")
 
 
-@pytest.mark.parametrize("rows", ["x,y,concept\n10,0,b\n0,0,a\n20,0,NA\n", "x,y,concept\n5,5,a\n15,5,b\n", "concept\na\nb\nNA\nNA\n"])
+@pytest.mark.parametrize(
+    "rows",
+    ["x,y,concept\n10,0,b\n0,0,a\n20,0,NA\n", "x,y,concept\n5,5,a\n15,5,b\n", "concept\na\nb\nNA\nNA\n"],
+)
 def test_a_ready_table_of_corners_centres_or_rows(tmp_path, rows):
     (tmp_path / "t.csv").write_text(rows)
     assert assigned(tmp_path, {"source": "table"}, file=tmp_path / "t.csv") == ["a", "b", None, None]
@@ -84,16 +95,32 @@ def test_regions_are_smoothed_and_bordered_in_microns(tmp_path):
     tumour = np.zeros((7, 12), int)
     tumour[:, :4], tumour[3, 1], tumour[3, 9] = 1, 0, 1
     parents = {"a": SlideConcepts(tumour.ravel(), ["x", "t"])}
-    found = assigned(tmp_path, {"source": "regions", "map": "a", "target": "t", "border_um": 20}, grid(12, 7), parents=parents)
+    found = assigned(
+        tmp_path,
+        {"source": "regions", "map": "a", "target": "t", "border_um": 20},
+        grid(12, 7),
+        parents=parents,
+    )
     assert found == (["Tumor"] * 4 + ["Border"] * 2 + ["Non-Tumor"] * 6) * 7
 
 
 def test_two_maps_combine(tmp_path):
-    parents = {"a": SlideConcepts(np.array([0, 1, 1, NONE]), ["In", "Out"]), "b": SlideConcepts(np.array([0, 0, 1, 1]), ["x", "y"])}
-    assert assigned(tmp_path, {"source": "combine", "maps": ["a", "b"], "keep": ["In-x", "Out-y"]}, parents=parents) == ["In-x", None, "Out-y", None]
+    parents = {
+        "a": SlideConcepts(np.array([0, 1, 1, NONE]), ["In", "Out"]),
+        "b": SlideConcepts(np.array([0, 0, 1, 1]), ["x", "y"]),
+    }
+    assert assigned(
+        tmp_path, {"source": "combine", "maps": ["a", "b"], "keep": ["In-x", "Out-y"]}, parents=parents
+    ) == ["In-x", None, "Out-y", None]
 
 
-@pytest.mark.parametrize(("options", "names"), [({"source": "clusters", "count": 2, "rename": {"C1": "large"}}, ["large", "C2"]), ({"source": "classifier", "background": "rest"}, ["rest", "T"])])
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ({"source": "clusters", "count": 2, "rename": {"C1": "large"}}, ["large", "C2"]),
+        ({"source": "classifier", "background": "rest"}, ["rest", "T"]),
+    ],
+)
 def test_learnt_maps_carry_over_to_a_new_slide(tmp_path, options, names):
     random, truth = np.random.default_rng(0), np.arange(60) >= 40
 
@@ -101,23 +128,44 @@ def test_learnt_maps_carry_over_to_a_new_slide(tmp_path, options, names):
         return (random.normal(size=(60, 8)) + 50 + 4 * truth[:, None]).astype(np.float32)
 
     file = outlines(tmp_path / "a.json", T=(400, 0, 600, 10))
-    slides = [SlideInput(str(at), making.store(tmp_path / f"{at}.zarr", grid(60, 1), features()), file) for at in range(3)]
+    slides = [
+        SlideInput(str(at), making.store(tmp_path / f"{at}.zarr", grid(60, 1), features()), file)
+        for at in range(3)
+    ]
     arrays, facts = FIT[options["source"]](settings(**options), slides, 0)
     write_arrays(tmp_path / "fit.npz", arrays, facts)
-    assert assigned(tmp_path, options, grid(60, 1), features(), fitted=Arrays(tmp_path / "fit.npz")) == [names[each] for each in truth.tolist()]
+    assert assigned(tmp_path, options, grid(60, 1), features(), fitted=Arrays(tmp_path / "fit.npz")) == [
+        names[each] for each in truth.tolist()
+    ]
     assert facts["scores"].get("accuracy") == (1 if options["source"] == "classifier" else None)
 
 
 def test_an_external_detector_gets_the_slide_as_one_argument(tmp_path):
     program = "import sys; open(sys.argv[1] + '/c.csv', 'w').write('x,y,class\\n' + sys.argv[3] + ',2,' + sys.argv[2])"
     slide = tmp_path / "a b; $(touch x) {out}.svs"
-    cells = run_detector(settings(source="cells", command=[sys.executable, "-c", program, "{out}", "{slide}", "{magnification}"], output="*.csv"), slide, Frame(mpp=0.25))
+    cells = run_detector(
+        settings(
+            source="cells",
+            command=[sys.executable, "-c", program, "{out}", "{slide}", "{magnification}"],
+            output="*.csv",
+        ),
+        slide,
+        Frame(mpp=0.25),
+    )
     assert (cells.names, cells.points.tolist()) == ([str(slide)], [[40, 2]])
 
 
 def test_exported_geojson_reads_back_in_qupaths_frame(tmp_path):
     patches, codes = grid(5, 4), np.random.default_rng(0).integers(-1, 2, 20)
-    exported = concept_geojson(patches, SlideConcepts(codes, ["a", "b"]), {"a": "#000000", "b": "#ffffff"}, (7, 3))
-    assert all(shapely.geometry.shape(each["geometry"]).is_valid and each["properties"]["classification"]["color"] for each in exported["features"])
+    exported = concept_geojson(
+        patches, SlideConcepts(codes, ["a", "b"]), {"a": "#000000", "b": "#ffffff"}, (7, 3)
+    )
+    assert all(
+        shapely.geometry.shape(each["geometry"]).is_valid and each["properties"]["classification"]["color"]
+        for each in exported["features"]
+    )
     (tmp_path / "e.geojson").write_text(json.dumps(exported))
-    assert np.array_equal(read_annotations(tmp_path / "e.geojson", Frame(bounds_origin=(7, 3))).shares(patches, ["b"]), codes == 1)
+    assert np.array_equal(
+        read_annotations(tmp_path / "e.geojson", Frame(bounds_origin=(7, 3))).shares(patches, ["b"]),
+        codes == 1,
+    )

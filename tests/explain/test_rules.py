@@ -31,7 +31,10 @@ def ideal(rule):
     return 2.0 * DIGITS.truth[DIGITS.names.index(rule)] - 1
 
 
-@pytest.mark.parametrize(("count", "negation", "size"), [(3, True, 39), (3, False, 18), (4, True, 98), (5, True, 200), (5, False, 115), (8, True, 884)])
+@pytest.mark.parametrize(
+    ("count", "negation", "size"),
+    [(3, True, 39), (3, False, 18), (4, True, 98), (5, True, 200), (5, False, 115), (8, True, 884)],
+)
 def test_the_size_of_the_query_space(count, negation, size):
     queries = QuerySpace(list("abcdefgh"[:count]), negation=negation)
     assert len(queries) == len(np.unique(queries.truth, axis=0)) == size
@@ -45,9 +48,28 @@ def test_more_than_ten_concepts_are_refused():
 @pytest.mark.parametrize(
     ("rule", "expected"),
     [
-        ("4 AND 7", {"4 AND (7 OR R)": (8 / 15) ** 0.5, "7 AND (4 OR R)": (8 / 15) ** 0.5, "NOT 4 OR 7": 0.4, "4 OR 7": (1 / 15) ** 0.5}),
-        ("4 OR 7", {"4 OR NOT R": (5 / 12) ** 0.5, "4 OR (7 AND R)": (5 / 12) ** 0.5, "4 AND 7": (1 / 15) ** 0.5, "NOT 4 OR 7": -((1 / 15) ** 0.5)}),
-        ("NOT 4 OR 7", {"7": (8 / 15) ** 0.5, "7 OR R": (5 / 12) ** 0.5, "4 AND 7": 0.4, "4 OR 7": -((1 / 15) ** 0.5)}),
+        (
+            "4 AND 7",
+            {
+                "4 AND (7 OR R)": (8 / 15) ** 0.5,
+                "7 AND (4 OR R)": (8 / 15) ** 0.5,
+                "NOT 4 OR 7": 0.4,
+                "4 OR 7": (1 / 15) ** 0.5,
+            },
+        ),
+        (
+            "4 OR 7",
+            {
+                "4 OR NOT R": (5 / 12) ** 0.5,
+                "4 OR (7 AND R)": (5 / 12) ** 0.5,
+                "4 AND 7": (1 / 15) ** 0.5,
+                "NOT 4 OR 7": -((1 / 15) ** 0.5),
+            },
+        ),
+        (
+            "NOT 4 OR 7",
+            {"7": (8 / 15) ** 0.5, "7 OR R": (5 / 12) ** 0.5, "4 AND 7": 0.4, "4 OR 7": -((1 / 15) ** 0.5)},
+        ),
     ],
 )
 def test_ideal_models(rule, expected):
@@ -57,23 +79,49 @@ def test_ideal_models(rule, expected):
     assert math.isnan(scores["4 OR 7 OR R"])
 
 
-@pytest.mark.parametrize(("rule", "best", "score"), [("4 AND 7", "4 AND 7 AND NOT R", 0.801), ("4 OR 7", "NOT 4 OR NOT 7", 0.730), ("NOT 4 OR 7", "NOT 4 OR 7", 0.730)])
+@pytest.mark.parametrize(
+    ("rule", "best", "score"),
+    [
+        ("4 AND 7", "4 AND 7 AND NOT R", 0.801),
+        ("4 OR 7", "NOT 4 OR NOT 7", 0.730),
+        ("NOT 4 OR 7", "NOT 4 OR 7", 0.730),
+    ],
+)
 def test_ideal_models_by_harsanyi_dividends(rule, best, score):
     found, _ = aligned(ideal(rule), method="harsanyi")
     assert (found.rule, found.score) == (best, pytest.approx(score, abs=1e-3))
 
 
 def test_the_papers_placeholder_can_pick_the_rule_and_our_default_cannot():
-    queries, given_slide = QuerySpace(["Normal", "Mix", "Tumor"]), {"values": [-5, 3, 3], "present": ["Normal", "Mix"]}
+    queries, given_slide = (
+        QuerySpace(["Normal", "Mix", "Tumor"]),
+        {"values": [-5, 3, 3], "present": ["Normal", "Mix"]},
+    )
     paper, scores = aligned(**given_slide, queries=queries, conventions="paper")
-    assert (paper.rule, paper.score, scores["Mix"]) == ("NOT Normal OR Mix", pytest.approx(0.957, abs=1e-3), pytest.approx(0.897, abs=1e-3))
+    assert (paper.rule, paper.score, scores["Mix"]) == (
+        "NOT Normal OR Mix",
+        pytest.approx(0.957, abs=1e-3),
+        pytest.approx(0.897, abs=1e-3),
+    )
     ours, _ = aligned(**given_slide, queries=queries)
     assert (ours.rule, ours.score, ours.tied) == ("Mix", pytest.approx(1), ("NOT Normal OR Mix",))
-    assert aligned([-5], ["Normal"], queries)[0].rule is None and aligned([1, 1, 1], ["Normal", "Mix"], queries)[0].rule is None
+    assert (
+        aligned([-5], ["Normal"], queries)[0].rule is None
+        and aligned([1, 1, 1], ["Normal", "Mix"], queries)[0].rule is None
+    )
 
 
 NAMES = st.text(min_size=1, max_size=8).map(atom)
-FORMULAS = st.recursive(NAMES, lambda inner: st.one_of(inner.map(lambda a: ~a), st.builds(lambda a, b: a & b, inner, inner), st.builds(lambda a, b: a | b, inner, inner), st.builds(majority, inner, inner, inner)), max_leaves=6)
+FORMULAS = st.recursive(
+    NAMES,
+    lambda inner: st.one_of(
+        inner.map(lambda a: ~a),
+        st.builds(lambda a, b: a & b, inner, inner),
+        st.builds(lambda a, b: a | b, inner, inner),
+        st.builds(majority, inner, inner, inner),
+    ),
+    max_leaves=6,
+)
 
 
 @given(FORMULAS)
@@ -86,7 +134,9 @@ def test_precedence_and_own_formulas():
     assert QuerySpace(list("abcd"), extra=["A and b and c and d"]).truth[-1].tolist() == [False] * 14 + [True]
 
 
-@pytest.mark.parametrize("text", ["", "a AND", "(a", "a) b", "__import__('os').system('x')", "NOT " * 99 + "a", "MAJORITY a"])
+@pytest.mark.parametrize(
+    "text", ["", "a AND", "(a", "a) b", "__import__('os').system('x')", "NOT " * 99 + "a", "MAJORITY a"]
+)
 def test_bad_formulas(text):
     with pytest.raises(StudyError, match="cannot be read"):
         parse_formula(text)
@@ -98,10 +148,16 @@ def test_shapley_values_and_interactions_follow_their_definitions(values):
         return np.r_[0, values][sum(2**each for each in players)]
 
     orders = list(itertools.permutations(range(4)))
-    expected = [np.mean([worth(order[: order.index(one) + 1]) - worth(order[: order.index(one)]) for order in orders]) for one in range(4)]
+    expected = [
+        np.mean([worth(order[: order.index(one) + 1]) - worth(order[: order.index(one)]) for order in orders])
+        for one in range(4)
+    ]
     assert shapley_values(values) == pytest.approx(expected, abs=1e-9)
     rests = {(): 1 / 3, (2,): 1 / 6, (3,): 1 / 6, (2, 3): 1 / 3}
-    pair = sum(weight * (worth((*rest, 0, 1)) - worth((*rest, 0)) - worth((*rest, 1)) + worth(rest)) for rest, weight in rests.items())
+    pair = sum(
+        weight * (worth((*rest, 0, 1)) - worth((*rest, 0)) - worth((*rest, 1)) + worth(rest))
+        for rest, weight in rests.items()
+    )
     assert interactions(values)[0, 1] == pytest.approx(pair, abs=1e-9)
 
 
@@ -118,21 +174,43 @@ class Foreign(torch.nn.Module):
 def test_any_torch_model_is_explained_and_left_as_it_was():
     model, codes = Foreign(), torch.arange(60) % 3
     found = explain_bag(model, torch.eye(3)[codes], ["abc"[code] for code in codes])
-    assert (found.rule, found.alignment.stability, found.alignment.at_chance, model.training) == ("a AND NOT b", 1, False, True)
+    assert (found.rule, found.alignment.stability, found.alignment.at_chance, model.training) == (
+        "a AND NOT b",
+        1,
+        False,
+        True,
+    )
     assert found.concepts["suffices"].tolist() == [True, False, False]
-    assert explain_bag(model, torch.eye(3)[codes], ["abc"[code] for code in codes], target=0).rule == "NOT a OR b"
+    assert (
+        explain_bag(model, torch.eye(3)[codes], ["abc"[code] for code in codes], target=0).rule
+        == "NOT a OR b"
+    )
 
 
 def test_meaningless_concepts_are_at_chance_although_they_correlate():
     torch.manual_seed(0)
-    found = [explain_bag(lambda bag: bag.mean(0), torch.randn(45, 2), list("abc") * 15, settings=ExplainSettings(resamples=0), seed=at).alignment for at in range(100)]
+    found = [
+        explain_bag(
+            lambda bag: bag.mean(0),
+            torch.randn(45, 2),
+            list("abc") * 15,
+            settings=ExplainSettings(resamples=0),
+            seed=at,
+        ).alignment
+        for at in range(100)
+    ]
     assert np.mean([each.score for each in found]) > 0.75
     assert 0.88 <= np.mean([each.at_chance for each in found]) < 1
 
 
 def test_slides_whose_prediction_does_not_move_do_not_decide_the_ranking():
     found = [aligned(ideal("4"))[0]] + [aligned(0.1 * ideal("7") - 9)[0]] * 5
-    table = rank_rules(np.array([each.vector for each in found]), np.array([each.movement for each in found]), np.arange(6), DIGITS)
+    table = rank_rules(
+        np.array([each.vector for each in found]),
+        np.array([each.movement for each in found]),
+        np.arange(6),
+        DIGITS,
+    )
     assert table["rule"].iloc[0] == "4" and table.sort_values("plain_mean")["rule"].iloc[-1] == "7"
     assert subsets(2).tolist() == [[True, False], [False, True], [True, True]]
 
@@ -140,11 +218,26 @@ def test_slides_whose_prediction_does_not_move_do_not_decide_the_ranking():
 @pytest.mark.parametrize(("travels", "expected"), [(True, "confirmed"), (False, "suspected")])
 def test_transfers_stay_within_a_fold_and_site(travels, expected):
     subjects = {
-        f"s{at}": audit.Subject(f"s{at}", f"p{at}", str(at % 3), "AB"[at // 24], at % 2 == 0, at % 2 == 0, {"N": 9}, frozenset(["N"] * (at % 4 == 0)))
+        f"s{at}": audit.Subject(
+            f"s{at}",
+            f"p{at}",
+            str(at % 3),
+            "AB"[at // 24],
+            at % 2 == 0,
+            at % 2 == 0,
+            {"N": 9},
+            frozenset(["N"] * (at % 4 == 0)),
+        )
         for at in range(48)
     }
     everyone = list(subjects.values())
-    rows = audit.transfer(everyone, "N", lambda recipient, donor, concept: (0.5, travels and concept in donor.sufficient), most=50, seed=0)
+    rows = audit.transfer(
+        everyone,
+        "N",
+        lambda recipient, donor, concept: (0.5, travels and concept in donor.sufficient),
+        most=50,
+        seed=0,
+    )
     assert len(rows) == 24 and audit.suspects(everyone, ["N", "T"], []) == {"N": "common in negative slides"}
     for donor, recipient in ((subjects[row["donor"]], subjects[row["recipient"]]) for row in rows):
         assert (donor.fold, donor.site, recipient.positive) == (recipient.fold, recipient.site, False)

@@ -9,9 +9,9 @@ import pytest
 import timm
 import torch
 import zarr
-from making import damage_tiles, grid, tissue
 from safetensors.torch import save_file
 
+from making import damage_tiles, grid, tissue
 from pipeline_lib.demo.svs import write_svs
 from pipeline_lib.features import weights
 from pipeline_lib.features.device import device_for_job
@@ -47,32 +47,68 @@ def embedded(tmp_path, encoder, damaged=()):
         return embed_slide(slide, grid(4, 3, 224), encoder, tmp_path / "s.zarr", threads=2)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))])
+@pytest.mark.parametrize(
+    "device",
+    ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))],
+)
 @pytest.mark.parametrize(("precision", "least"), [("auto", 0.995), ("float32", 0.9999)])
 def test_resnet_equals_plain_timm(device, precision, least):
-    expected = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()(normalised()).detach()
-    assert cosines(Encoder(FeatureSettings(backbone="resnet18.a1_in1k", precision=precision), device=device)(PIXELS)[0], expected).min() > least
+    expected = (
+        timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()(normalised()).detach()
+    )
+    assert (
+        cosines(
+            Encoder(FeatureSettings(backbone="resnet18.a1_in1k", precision=precision), device=device)(PIXELS)[
+                0
+            ],
+            expected,
+        ).min()
+        > least
+    )
 
 
 def test_midnights_recipe_on_a_model_of_its_class():
     import transformers
 
     folder = weights.fetch_weights(FeatureSettings(backbone="dinov2-small")).path
-    tokens = transformers.AutoModel.from_pretrained(folder)(normalised((0.5,) * 3, (0.5,) * 3)).last_hidden_state.detach()
+    tokens = transformers.AutoModel.from_pretrained(folder)(
+        normalised((0.5,) * 3, (0.5,) * 3)
+    ).last_hidden_state.detach()
     vectors, cells = Encoder(FeatureSettings(backbone="midnight", weights=folder, grid=True))(PIXELS)
     assert cosines(vectors, torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)).min() > 0.995
     assert cells.shape == (5, 16, 16, 384)
 
 
 def test_virchow2s_recipe_skips_the_register_tokens(tmp_path):
-    arguments = {"embed_dim": 32, "depth": 1, "num_heads": 2, "reg_tokens": 4, "patch_size": 14, "global_pool": "", "num_classes": 0}
-    model = timm.create_model("vit_tiny_patch16_224", **arguments, mlp_layer=timm.layers.SwiGLUPacked, act_layer=torch.nn.SiLU).eval()
+    arguments = {
+        "embed_dim": 32,
+        "depth": 1,
+        "num_heads": 2,
+        "reg_tokens": 4,
+        "patch_size": 14,
+        "global_pool": "",
+        "num_classes": 0,
+    }
+    model = timm.create_model(
+        "vit_tiny_patch16_224", **arguments, mlp_layer=timm.layers.SwiGLUPacked, act_layer=torch.nn.SiLU
+    ).eval()
     save_file(model.state_dict(), tmp_path / "model.safetensors")
-    config = {"architecture": "vit_tiny_patch16_224", "model_args": arguments, "pretrained_cfg": {"num_classes": 0}}
+    config = {
+        "architecture": "vit_tiny_patch16_224",
+        "model_args": arguments,
+        "pretrained_cfg": {"num_classes": 0},
+    }
     (tmp_path / "config.json").write_text(json.dumps(config))
     tokens = model(normalised()).detach()
-    for name, expected in {"virchow2": tokens[:, 0], "virchow2-2560": torch.cat([tokens[:, 0], tokens[:, 5:].mean(1)], 1)}.items():
-        assert np.allclose(Encoder(FeatureSettings(backbone=name, weights=str(tmp_path), precision="float32"))(PIXELS)[0], expected, atol=1e-4)
+    for name, expected in {
+        "virchow2": tokens[:, 0],
+        "virchow2-2560": torch.cat([tokens[:, 0], tokens[:, 5:].mean(1)], 1),
+    }.items():
+        assert np.allclose(
+            Encoder(FeatureSettings(backbone=name, weights=str(tmp_path), precision="float32"))(PIXELS)[0],
+            expected,
+            atol=1e-4,
+        )
     with pytest.raises(StudyError, match="do not fit"):
         build_network(replace(PRESETS["virchow2"], swiglu=False), tmp_path)
 
@@ -83,10 +119,16 @@ def test_cigas_checkpoint_loads_strictly_and_runs_no_code(tmp_path):
             return (open, (str(tmp_path / "sprung"), "w"))
 
     model = timm.create_model("resnet18", num_classes=0).eval()
-    state = {f"model.resnet.{name}": value for name, value in model.state_dict().items()} | {"model.resnet.fc.1.weight": torch.ones(1)}
-    torch.save({"state_dict": state, "options": argparse.Namespace(rate=1), "trap": Trap()}, tmp_path / "c.ckpt")
+    state = {f"model.resnet.{name}": value for name, value in model.state_dict().items()} | {
+        "model.resnet.fc.1.weight": torch.ones(1)
+    }
+    torch.save(
+        {"state_dict": state, "options": argparse.Namespace(rate=1), "trap": Trap()}, tmp_path / "c.ckpt"
+    )
     settings = FeatureSettings(backbone="ciga", weights=str(tmp_path / "c.ckpt"), precision="float32")
-    assert np.allclose(Encoder(settings)(PIXELS)[0], model(normalised((0.5,) * 3, (0.5,) * 3)).detach(), atol=1e-3)
+    assert np.allclose(
+        Encoder(settings)(PIXELS)[0], model(normalised((0.5,) * 3, (0.5,) * 3)).detach(), atol=1e-3
+    )
     assert not (tmp_path / "sprung").exists()
     torch.save({"state_dict": dict(list(state.items())[1:])}, tmp_path / "c.ckpt")
     with pytest.raises(StudyError, match="do not fit"):
@@ -108,13 +150,23 @@ def test_a_store_is_a_few_files_that_plain_zarr_reads(tmp_path, encoder):
     group = zarr.open_group(store.path, mode="r")
     assert np.array_equal(group["coords"][:], np.delete(grid(4, 3, 224).coords, 1, axis=0))
     assert np.array_equal(group["features"][:], store.array())
-    assert np.allclose(group["grid"][:].mean(axis=(1, 2), dtype=np.float32), store.array(), atol=0.02, rtol=0.02)
-    assert [group.attrs[name] for name in ("format_version", "patch_size_level0", "mpp", "damaged")] == [1, 224, 0.5, 1]
+    assert np.allclose(
+        group["grid"][:].mean(axis=(1, 2), dtype=np.float32), store.array(), atol=0.02, rtol=0.02
+    )
+    assert [group.attrs[name] for name in ("format_version", "patch_size_level0", "mpp", "damaged")] == [
+        1,
+        224,
+        0.5,
+        1,
+    ]
     assert sum(path.is_file() for path in store.path.rglob("*")) == 7
 
 
 def test_real_features_equal_tridents(tmp_path, data, encoder):
-    with h5py.File(data / "exchange/trident/CMU-1-Small-Region.h5") as file, open_slide(data / "scanner/CMU-1-Small-Region.svs") as slide:
+    with (
+        h5py.File(data / "exchange/trident/CMU-1-Small-Region.h5") as file,
+        open_slide(data / "scanner/CMU-1-Small-Region.svs") as slide,
+    ):
         coords, expected = file["coords"][:], file["features"][:]
         inside = (coords + 224 <= slide.header.size).all(axis=1)
         store = embed_slide(slide, Patches(coords[inside], 224), encoder, tmp_path / "s.zarr")
@@ -126,7 +178,9 @@ def test_overflow_falls_back_to_float32_and_nan_is_never_stored(tmp_path):
     store = embedded(tmp_path, Encoder(tiny))
     assert store.attributes["precision"] == "float32" and np.isfinite(store.array()).all()
     with pytest.raises(SlideError, match="infinite"):
-        embedded(tmp_path / "other", Encoder(tiny.model_copy(update={"std": (1e-40,) * 3, "precision": "float32"})))
+        embedded(
+            tmp_path / "other", Encoder(tiny.model_copy(update={"std": (1e-40,) * 3, "precision": "float32"}))
+        )
     assert [path.name for path in (tmp_path / "other").iterdir()] == ["s.svs"]
 
 

@@ -1,9 +1,9 @@
 import h5py
-import making
 import numpy as np
 import pytest
 import torch
 
+import making
 from pipeline_lib.features.exporting import export_h5
 from pipeline_lib.features.importing import import_features
 from pipeline_lib.features.store import Store
@@ -13,20 +13,35 @@ FEATURES = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
 PATCHES = making.grid(3, 2, 448)
 
 
-@pytest.mark.parametrize(("layout", "name", "unit"), [("clam", "features", 1), ("trident", "features", 1), ("stamp", "feats", 0.25)])
+@pytest.mark.parametrize(
+    ("layout", "name", "unit"),
+    [("clam", "features", 1), ("trident", "features", 1), ("stamp", "feats", 0.25)],
+)
 def test_exports_have_each_tools_layout_and_come_back(tmp_path, layout, name, unit):
-    export_h5(making.store(tmp_path / "a.zarr", PATCHES, FEATURES, backbone="b", slide_mpp=0.25, patch_size=224), tmp_path / "a.h5", layout, name="a")
+    export_h5(
+        making.store(tmp_path / "a.zarr", PATCHES, FEATURES, backbone="b", slide_mpp=0.25, patch_size=224),
+        tmp_path / "a.h5",
+        layout,
+        name="a",
+    )
     with h5py.File(tmp_path / "a.h5") as file:
         assert np.array_equal(file[name], FEATURES) and np.array_equal(file["coords"], PATCHES.coords * unit)
         assert "stamp_version" not in file.attrs
     back = import_features(tmp_path / "a.h5", tmp_path / "b.zarr", slide_mpp=0.25)
-    assert np.array_equal(back.array(), FEATURES) and np.array_equal(back.coords, PATCHES.coords) and back.patches.side == 448
+    assert (
+        np.array_equal(back.array(), FEATURES)
+        and np.array_equal(back.coords, PATCHES.coords)
+        and back.patches.side == 448
+    )
 
 
 def test_stamp_without_a_scale_is_not_placed_on_the_slide(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["feats"], file["coords"] = FEATURES, making.grid(3, 2, 224).coords
-    assert import_features(tmp_path / "a.h5", tmp_path / "a.zarr", slide_mpp=0.5).coords[1].tolist() == [512, 0]
+    assert import_features(tmp_path / "a.h5", tmp_path / "a.zarr", slide_mpp=0.5).coords[1].tolist() == [
+        512,
+        0,
+    ]
     with pytest.raises(StudyError, match="mpp"):
         import_features(tmp_path / "a.h5", tmp_path / "a.zarr").placed_patches()
 

@@ -6,9 +6,9 @@ import pytest
 import shapely
 from hypothesis import given
 from hypothesis import strategies as st
-from making import grid
 from PIL import Image
 
+from making import grid
 from pipeline_lib.geometry.annotations import read_annotations
 from pipeline_lib.geometry.cells import read_cells
 from pipeline_lib.geometry.coverage import covered_shares
@@ -17,11 +17,18 @@ from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.study.errors import StudyError
 
 SQUARE = [[0, 0], [10, 0], [10, 10], [0, 10], [0, 0]]
-POINTS = st.lists(st.tuples(st.integers(-40, 60), st.integers(-40, 60)), min_size=1, max_size=30).map(np.array)
+POINTS = st.lists(st.tuples(st.integers(-40, 60), st.integers(-40, 60)), min_size=1, max_size=30).map(
+    np.array
+)
 
 
 def exact(shape, patches):
-    return shapely.area(shapely.intersection(shape, shapely.box(*patches.coords.T, *(patches.coords + patches.side).T))) / patches.side**2
+    return (
+        shapely.area(
+            shapely.intersection(shape, shapely.box(*patches.coords.T, *(patches.coords + patches.side).T))
+        )
+        / patches.side**2
+    )
 
 
 def written(folder, name, content):
@@ -45,7 +52,9 @@ def test_shares_equal_shapely(centres):
 def test_real_camelyon_outlines_with_exclusions(data):
     outlines = read_annotations(data / "annotations/asap/tumor_036.xml")
     shape = outlines.shapes["metastasis"].difference(outlines.shapes["negative"])
-    patches = Patches(grid(30, 30, 448).coords + np.array(outlines.shapes["negative"].bounds[:2], int) - 4000, 448)
+    patches = Patches(
+        grid(30, 30, 448).coords + np.array(outlines.shapes["negative"].bounds[:2], int) - 4000, 448
+    )
     shares = outlines.shares(patches, ["metastasis"], without=["negative"])
     assert ((shares > 0) & (shares < 1)).sum() > 10
     assert shares == pytest.approx(exact(shape, patches), abs=1e-9)
@@ -63,23 +72,58 @@ def test_imagescope_holes_and_ellipses(tmp_path):
         vertices = "".join(f'<Vertex X="{x}" Y="{y}"/>' for x, y in corners)
         return f'<Region Type="{kind}" NegativeROA="{negative}"><Vertices>{vertices}</Vertices></Region>'
 
-    regions = region(0, SQUARE) + region(1, [(2, 2), (4, 4)], 1) + region(2, [(20, 0), (40, 10)]) + region(4, [(0, 0), (99, 99)])
-    path = written(tmp_path, "a.xml", f'<Annotations><Annotation Name="T"><Regions>{regions}</Regions></Annotation></Annotations>')
+    regions = (
+        region(0, SQUARE)
+        + region(1, [(2, 2), (4, 4)], 1)
+        + region(2, [(20, 0), (40, 10)])
+        + region(4, [(0, 0), (99, 99)])
+    )
+    path = written(
+        tmp_path,
+        "a.xml",
+        f'<Annotations><Annotation Name="T"><Regions>{regions}</Regions></Annotation></Annotations>',
+    )
     assert read_annotations(path).shapes["T"].area == pytest.approx(96 + 50 * np.pi, rel=1e-3)
 
 
 def test_ndpa_nanometres_from_the_centre(tmp_path):
     points = "".join(f"<point><x>{1000 * x + 5000}</x><y>{1000 * y - 2000}</y></point>" for x, y in SQUARE)
-    path = written(tmp_path, "a.ndpa", f'<annotations><ndpviewstate><title>T</title><annotation type="freehand"><pointlist>{points}</pointlist></annotation></ndpviewstate></annotations>')
-    frame = Frame((400, 200), mpp=0.5, properties={"hamamatsu.XOffsetFromSlideCentre": "5000", "hamamatsu.YOffsetFromSlideCentre": "-2000"})
+    path = written(
+        tmp_path,
+        "a.ndpa",
+        f'<annotations><ndpviewstate><title>T</title><annotation type="freehand"><pointlist>{points}</pointlist></annotation></ndpviewstate></annotations>',
+    )
+    frame = Frame(
+        (400, 200),
+        mpp=0.5,
+        properties={"hamamatsu.XOffsetFromSlideCentre": "5000", "hamamatsu.YOffsetFromSlideCentre": "-2000"},
+    )
     assert read_annotations(path, frame).shapes["T"].bounds == (200, 100, 220, 120)
     with pytest.raises(StudyError, match="Hamamatsu"):
         read_annotations(path)
 
 
-@pytest.mark.parametrize(("classification", "name"), [({"name": "T"}, "T"), ({"names": ["T", "a"]}, "T: a"), ("T", "T"), ('{"name": "T"}', "T"), (None, "None")])
+@pytest.mark.parametrize(
+    ("classification", "name"),
+    [
+        ({"name": "T"}, "T"),
+        ({"names": ["T", "a"]}, "T: a"),
+        ("T", "T"),
+        ('{"name": "T"}', "T"),
+        (None, "None"),
+    ],
+)
 def test_qupath_classes_and_its_cropped_origin(tmp_path, classification, name):
-    path = written(tmp_path, "a.geojson", [{"geometry": {"type": "Polygon", "coordinates": [SQUARE]}, "properties": {"classification": classification}}])
+    path = written(
+        tmp_path,
+        "a.geojson",
+        [
+            {
+                "geometry": {"type": "Polygon", "coordinates": [SQUARE]},
+                "properties": {"classification": classification},
+            }
+        ],
+    )
     frame = Frame(bounds_origin=(100, 50))
     assert read_annotations(path, frame).shapes[name].bounds == (100, 50, 110, 60)
     assert read_annotations(path, frame, origin="slide").shapes[name].bounds == (0, 0, 10, 10)
@@ -95,7 +139,11 @@ def test_a_mask_at_lower_resolution(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        ("a.xml", '<!DOCTYPE a [<!ENTITY x "xx"><!ENTITY y "&x;&x;">]><ASAP_Annotations>&y;</ASAP_Annotations>', "entities"),
+        (
+            "a.xml",
+            '<!DOCTYPE a [<!ENTITY x "xx"><!ENTITY y "&x;&x;">]><ASAP_Annotations>&y;</ASAP_Annotations>',
+            "entities",
+        ),
         ("a.xml", "<a>" * 100_000, "nested"),
         ("a.json", "[" * 100_000, "cannot be read"),
         ("a.xml", "<html/>", "not the root"),
@@ -109,15 +157,36 @@ def test_bad_files_are_refused(tmp_path, name, content, words):
 
 
 def test_cell_formats_agree(tmp_path):
-    cellvit = {"type_map": {"1": "A"}, "cells": [{"centroid": [10, 20], "type": 1, "offset_global": [99, 99]}]}
+    cellvit = {
+        "type_map": {"1": "A"},
+        "cells": [{"centroid": [10, 20], "type": 1, "offset_global": [99, 99]}],
+    }
     (tmp_path / "c.json.snappy").write_bytes(bytes(cramjam.snappy.compress_raw(json.dumps(cellvit).encode())))
     outline = {"type": "Polygon", "coordinates": [(np.array(SQUARE) + np.array([5, 15])).tolist()]}
     paths = [
         tmp_path / "c.json.snappy",
         written(tmp_path, "c.json", cellvit),
-        written(tmp_path, "c.geojson", [{"geometry": {"type": "MultiPoint", "coordinates": [[10, 20]]}, "properties": {"classification": {"name": "A"}}}]),
+        written(
+            tmp_path,
+            "c.geojson",
+            [
+                {
+                    "geometry": {"type": "MultiPoint", "coordinates": [[10, 20]]},
+                    "properties": {"classification": {"name": "A"}},
+                }
+            ],
+        ),
         written(tmp_path, "h.json", {"mag": 40, "nuc": {"7": {"centroid": [20, 40], "type": 1}}}),
-        written(tmp_path, "q.geojson", {"features": [{"geometry": outline, "properties": {"objectType": kind, "classification": "A"}} for kind in ("cell", "annotation")]}),
+        written(
+            tmp_path,
+            "q.geojson",
+            {
+                "features": [
+                    {"geometry": outline, "properties": {"objectType": kind, "classification": "A"}}
+                    for kind in ("cell", "annotation")
+                ]
+            },
+        ),
         written(tmp_path, "q.txt", "Classification\tCentroid X µm\tCentroid Y µm\nA\t5\t10\n"),
         written(tmp_path, "t.csv", "X;Y;Class\n10,0;20,0;A\n"),
     ]
@@ -130,14 +199,33 @@ def test_cell_formats_agree(tmp_path):
 
 def test_every_real_file_is_read_or_refused_for_having_no_area(data):
     refused = set()
-    for path in (path for folder in ("asap", "qupath", "imagescope") for path in (data / "annotations" / folder).iterdir()):
+    for path in (
+        path
+        for folder in ("asap", "qupath", "imagescope")
+        for path in (data / "annotations" / folder).iterdir()
+    ):
         try:
             assert all(shape.is_valid and shape.area > 0 for shape in read_annotations(path).shapes.values())
         except StudyError as error:
             assert "no outlined area" in str(error)
             refused.add(path.stem.removeprefix("qupath-"))
-    assert refused == {"asap-dot", "asap-pointset", "point", "multipoint", "line", "polyline", "test_cell_detections"}
-    hovernet = [len(read_cells(path, classes={0: "unlabelled", 1: "other", 2: "tumour"}).points) for path in sorted((data / "annotations/hovernet").iterdir())]
-    assert hovernet == [len(json.loads(path.read_text())["nuc"]) for path in sorted((data / "annotations/hovernet").iterdir())]
+    assert refused == {
+        "asap-dot",
+        "asap-pointset",
+        "point",
+        "multipoint",
+        "line",
+        "polyline",
+        "test_cell_detections",
+    }
+    hovernet = [
+        len(read_cells(path, classes={0: "unlabelled", 1: "other", 2: "tumour"}).points)
+        for path in sorted((data / "annotations/hovernet").iterdir())
+    ]
+    assert hovernet == [
+        len(json.loads(path.read_text())["nuc"]) for path in sorted((data / "annotations/hovernet").iterdir())
+    ]
     (cellvit,) = (data / "annotations/cellvit").iterdir()
-    assert len(read_cells(cellvit).points) == sum(len(each["geometry"]["coordinates"]) for each in json.loads(cellvit.read_text()))
+    assert len(read_cells(cellvit).points) == sum(
+        len(each["geometry"]["coordinates"]) for each in json.loads(cellvit.read_text())
+    )

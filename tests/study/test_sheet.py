@@ -49,13 +49,18 @@ def test_tables_as_people_save_them(tmp_path, text):
 def test_xlsx_with_a_title_and_a_sheet_of_notes(tmp_path):
     with pd.ExcelWriter(tmp_path / "s.xlsx") as book:
         pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="Notes")
-        pd.DataFrame([row.split(",") for row in ["A title", *CLEAN.splitlines()]]).to_excel(book, sheet_name="Data", header=False, index=False)
+        pd.DataFrame([row.split(",") for row in ["A title", *CLEAN.splitlines()]]).to_excel(
+            book, sheet_name="Data", header=False, index=False
+        )
     assert summary(read_sheet(parse_config({"samples": str(tmp_path / "s.xlsx")}))) == EXPECTED
 
 
 def test_ids_from_file_names_keep_their_dots(tmp_path):
     found = sheet(tmp_path, "path\nTCGA-01.AB-CD.svs\nb.OME.TIFF\n")
-    assert [(each.slide_id, each.patient_id) for each in found.samples] == [("TCGA-01.AB-CD",) * 2, ("b", "b")]
+    assert [(each.slide_id, each.patient_id) for each in found.samples] == [
+        ("TCGA-01.AB-CD",) * 2,
+        ("b", "b"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +78,14 @@ def test_what_is_unclear_is_named(tmp_path, text, words):
     assert words in " ".join(message for _, message in sheet(tmp_path, text).problems)
 
 
-@pytest.mark.parametrize(("text", "words"), [("a.svs,x\nb.svs,y\n", "no header"), ('path,label\na.svs,"x\nb.svs,y\nc.svs,y\n', "quotation"), ("path,time\na.svs,1,5\n", "more cells")])
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a.svs,x\nb.svs,y\n", "no header"),
+        ('path,label\na.svs,"x\nb.svs,y\nc.svs,y\n', "quotation"),
+        ("path,time\na.svs,1,5\n", "more cells"),
+    ],
+)
 def test_unreadable_tables(tmp_path, text, words):
     with pytest.raises(StudyError, match=words):
         sheet(tmp_path, text)
@@ -82,7 +94,9 @@ def test_unreadable_tables(tmp_path, text, words):
 def test_clinical_table_with_repeated_rows_and_two_time_columns(tmp_path):
     clinical = "#comment\ncase\tstate\tdeath\tseen\np1\tDead\t10\t'--\np1\tDead\t10\t4\np2\tAlive\t'--\t7\nother\t?!\tx\t\n"
     columns = {"patient_id": "case", "event": "state", "time": ["death", "seen"]}
-    found = sheet(tmp_path, "path,patient_id\na.svs,P1\nb.svs,p2\nc.svs,p3\n", clinical=clinical, columns=columns)
+    found = sheet(
+        tmp_path, "path,patient_id\na.svs,P1\nb.svs,p2\nc.svs,p3\n", clinical=clinical, columns=columns
+    )
     assert summary(found) == [("a", None, 10, 1), ("b", None, 7, 0), ("c", None, None, None)]
     assert '"p3"' in found.notes[0]
 
@@ -90,13 +104,21 @@ def test_clinical_table_with_repeated_rows_and_two_time_columns(tmp_path):
 def test_a_censoring_column_is_not_taken_for_events(tmp_path):
     text, columns = "path,time,censored\na.svs,3,1\n", {"event": "censored"}
     assert "event_values" in sheet(tmp_path, text, columns=columns).problems[0][1]
-    assert summary(sheet(tmp_path, text, columns=columns, cohort={"event_values": [0]})) == [("a", None, 3, 0)]
+    assert summary(sheet(tmp_path, text, columns=columns, cohort={"event_values": [0]})) == [
+        ("a", None, 3, 0)
+    ]
 
 
 def test_all_problems_come_at_once_and_only_for_the_stages_asked_for(tmp_path):
     (tmp_path / "a.svs").touch()
     (tmp_path / "s.csv").write_text("path,label,time,event,cells\na.svs,x,soon,1,gone.csv\n")
-    config = parse_config({"samples": str(tmp_path / "s.csv"), "results": str(tmp_path / "r"), "concepts": {"c": {"source": "cells"}}})
+    config = parse_config(
+        {
+            "samples": str(tmp_path / "s.csv"),
+            "results": str(tmp_path / "r"),
+            "concepts": {"c": {"source": "cells"}},
+        }
+    )
     assert make_plan(config, targets=["features"]).batches["features"] == [["a"]]
     with pytest.raises(StudyError) as caught:
         make_plan(config)
@@ -105,7 +127,11 @@ def test_all_problems_come_at_once_and_only_for_the_stages_asked_for(tmp_path):
 
 @pytest.mark.parametrize(
     ("column", "values", "words"),
-    [("fold", "0,1,2,0,1,2,1", "more than one fold"), ("cohort", ",,,,,,ext", "more than one cohort"), ("site", "a,a,a,a,a,a,a", "too few")],
+    [
+        ("fold", "0,1,2,0,1,2,1", "more than one fold"),
+        ("cohort", ",,,,,,ext", "more than one cohort"),
+        ("site", "a,a,a,a,a,a,a", "too few"),
+    ],
 )
 def test_leaks_and_small_classes_stop_before_training(tmp_path, column, values, words):
     rows = [f"{at}.svs,p{at % 6},{'ab'[at % 6 // 3]},{value}" for at, value in enumerate(values.split(","))]
@@ -121,7 +147,10 @@ def test_leaks_and_small_classes_stop_before_training(tmp_path, column, values, 
     [
         ({"tiles": {"mp": 1}}, 'config, tiles.mp: unknown key. Did you mean "mpp"?'),
         ({"concepts": {"a": {"source": "cell"}}}, 'Did you mean "cells"?'),
-        ({"concepts": {"a": {"source": "clusters", "cont": 3}}}, 'concepts.a.cont: unknown key. Did you mean "count"?'),
+        (
+            {"concepts": {"a": {"source": "clusters", "cont": 3}}},
+            'concepts.a.cont: unknown key. Did you mean "count"?',
+        ),
         ({"train": {"models": {"transmill": {}}}}, 'Did you mean "transmil"?'),
         ({"train": {"models": {"transmil": {"search": {"dropout": [2]}}}}}, "dropout"),
         ({"concepts": {"a": {"source": "combine", "maps": ["a", "a"]}}}, "build on each other"),
@@ -137,29 +166,75 @@ def test_config_errors_take_one_line(config, words):
 
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_file_names_are_harmless_and_distinct(one, other):
-    assert "/" not in file_name(one) and not file_name(one).startswith(".") and len(file_name(one * 99).encode()) < 200
+    assert (
+        "/" not in file_name(one)
+        and not file_name(one).startswith(".")
+        and len(file_name(one * 99).encode()) < 200
+    )
     assert (file_name(one) == file_name(other)) == (one == other)
 
 
 def test_formulas_stay_text_and_read_back(tmp_path):
     names = ["=1+1", "@x", "+cmd|' /C'", "HPV-", "-", "-1.5"]
     write_table(tmp_path / "t.tsv", pd.DataFrame({"id": names, "value": -1.0}))
-    assert [line.split("\t")[0] for line in (tmp_path / "t.tsv").read_text().splitlines()[1:]] == ["'=1+1", "'@x", "'+cmd|' /C'", "HPV-", "-", "-1.5"]
+    assert [line.split("\t")[0] for line in (tmp_path / "t.tsv").read_text().splitlines()[1:]] == [
+        "'=1+1",
+        "'@x",
+        "'+cmd|' /C'",
+        "HPV-",
+        "-",
+        "-1.5",
+    ]
     assert read_table(tmp_path / "t.tsv", ["id"]).values("id") == names
 
 
 @pytest.mark.parametrize(
     ("file", "columns", "patient", "expected"),
     [
-        ("hnsc/data_clinical_patient.txt", {"time": "OS_MONTHS", "event": "OS_STATUS", "label": "SEX"}, "TCGA-BA-4074", ("Male", 15.18, 1)),
-        ("tables/gdc_lusc.tsv", {"patient_id": "submitter_id", "time": ["days_to_death", "days_to_last_follow_up"], "event": "vital_status"}, "TCGA-52-7812", (None, 835, 1)),
-        ("tables/gdc_coad.tsv", {"patient_id": "cases.submitter_id", "time": "diagnoses.days_to_last_follow_up", "event": "demographic.vital_status"}, "TCGA-F4-6854", (None, 16, 0)),
-        ("tables/TCGA-CDR-SupplementalTableS1.xlsx", {"patient_id": "bcr_patient_barcode", "time": "OS.time", "event": "OS", "label": "type"}, "TCGA-OR-A5J1", ("ACC", 1355, 1)),
-        ("tables/TCGA-HNSC-DX_CLINI.xlsx", {"patient_id": "PATIENT", "label": "gender"}, "TCGA-4P-AA8J", ("male", None, None)),
+        (
+            "hnsc/data_clinical_patient.txt",
+            {"time": "OS_MONTHS", "event": "OS_STATUS", "label": "SEX"},
+            "TCGA-BA-4074",
+            ("Male", 15.18, 1),
+        ),
+        (
+            "tables/gdc_lusc.tsv",
+            {
+                "patient_id": "submitter_id",
+                "time": ["days_to_death", "days_to_last_follow_up"],
+                "event": "vital_status",
+            },
+            "TCGA-52-7812",
+            (None, 835, 1),
+        ),
+        (
+            "tables/gdc_coad.tsv",
+            {
+                "patient_id": "cases.submitter_id",
+                "time": "diagnoses.days_to_last_follow_up",
+                "event": "demographic.vital_status",
+            },
+            "TCGA-F4-6854",
+            (None, 16, 0),
+        ),
+        (
+            "tables/TCGA-CDR-SupplementalTableS1.xlsx",
+            {"patient_id": "bcr_patient_barcode", "time": "OS.time", "event": "OS", "label": "type"},
+            "TCGA-OR-A5J1",
+            ("ACC", 1355, 1),
+        ),
+        (
+            "tables/TCGA-HNSC-DX_CLINI.xlsx",
+            {"patient_id": "PATIENT", "label": "gender"},
+            "TCGA-4P-AA8J",
+            ("male", None, None),
+        ),
         ("tables/camelyon16_reference.csv", {"patient_id": 1, "label": 4}, "test_003", ("None", None, None)),
     ],
 )
 def test_real_clinical_tables(tmp_path, data, file, columns, patient, expected):
     (tmp_path / "s.csv").write_text(f"path,patient_id\na.svs,{patient}\n")
-    found = read_sheet(parse_config({"samples": str(tmp_path / "s.csv"), "clinical": str(data / file), "columns": columns}))
+    found = read_sheet(
+        parse_config({"samples": str(tmp_path / "s.csv"), "clinical": str(data / file), "columns": columns})
+    )
     assert summary(found) == [("a", *expected)]

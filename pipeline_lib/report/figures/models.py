@@ -16,15 +16,28 @@ from pipeline_lib.report.results import Results, title_of
 
 
 def _patients(results: Results, model: str, cohort: str | None) -> pd.DataFrame:
-    return per_patient(results.select("predictions", model=model, cohort=cohort, repeat=0), results.plan.classes)
+    return per_patient(
+        results.select("predictions", model=model, cohort=cohort, repeat=0), results.plan.classes
+    )
 
 
-def _curves(results: Results, cohort: str | None, x: str, y: str, curve: Callable[[pd.Series, pd.Series], tuple[np.ndarray, ...]], **style: str) -> Figure:
+def _curves(
+    results: Results,
+    cohort: str | None,
+    x: str,
+    y: str,
+    curve: Callable[[pd.Series, pd.Series], tuple[np.ndarray, ...]],
+    **style: str,
+) -> Figure:
     figure, axes = new_figure()
     positive, models = results.plan.positive, results.plan.models
     for model in models:
         patients = _patients(results, model, cohort)
-        axes.plot(*curve(patients["label"] == positive, patients[f"p_{positive}"])[:2], color=results.model_colours[model], **style)
+        axes.plot(
+            *curve(patients["label"] == positive, patients[f"p_{positive}"])[:2],
+            color=results.model_colours[model],
+            **style,
+        )
     legend_below(figure, axes.lines, [title_of(model) for model in models], 2)
     axes.set(xlabel=x, ylabel=y, xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
     return figure
@@ -37,13 +50,29 @@ def roc(results: Results, cohort: str | None) -> Figure:
 
 
 def precision_recall(results: Results, cohort: str | None) -> Figure:
-    figure = _curves(results, cohort, "Recall", "Precision", lambda *given: precision_recall_curve(*given)[1::-1], drawstyle="steps-post")
-    figure.axes[0].axhline((_patients(results, results.plan.models[0], cohort)["label"] == results.plan.positive).mean(), **GUIDE)
+    figure = _curves(
+        results,
+        cohort,
+        "Recall",
+        "Precision",
+        lambda *given: precision_recall_curve(*given)[1::-1],
+        drawstyle="steps-post",
+    )
+    figure.axes[0].axhline(
+        (_patients(results, results.plan.models[0], cohort)["label"] == results.plan.positive).mean(), **GUIDE
+    )
     return figure
 
 
 def calibration(results: Results, cohort: str | None) -> Figure:
-    figure = _curves(results, cohort, "Predicted probability", "Observed share", lambda *given: calibration_curve(*given)[::-1], marker="o")
+    figure = _curves(
+        results,
+        cohort,
+        "Predicted probability",
+        "Observed share",
+        lambda *given: calibration_curve(*given)[::-1],
+        marker="o",
+    )
     figure.axes[0].plot([0, 1], [0, 1], **GUIDE)
     return figure
 
@@ -56,7 +85,14 @@ def confusion(results: Results, model: str, cohort: str | None) -> Figure:
     figure, axes = new_figure(2.4 + 0.35 * len(classes), 2.0 + 0.35 * len(classes))
     axes.pcolormesh(*[np.arange(len(classes))] * 2, shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts):
-        axes.text(column, row, count, ha="center", va="center", color="white" if shares[row, column] > 0.55 else "black")
+        axes.text(
+            column,
+            row,
+            count,
+            ha="center",
+            va="center",
+            color="white" if shares[row, column] > 0.55 else "black",
+        )
     names = [short(name, 16) for name in classes]
     axes.set_xticks(range(len(classes)), names, rotation=45 * (len(classes) > 3))
     axes.set_yticks(range(len(classes)), names)
@@ -70,7 +106,10 @@ def learning_curves(results: Results, model: str) -> Figure:
     lines = []
     for _, curve in results.select("learning_curves", model=model, repeat=0).groupby("fold"):
         epochs = np.arange(len(curve)) + 1
-        lines = [axes.plot(epochs, curve[column], color=colour, linewidth=1, alpha=0.8)[0] for column, colour in zip(("training_loss", "validation_loss"), PALETTE)]
+        lines = [
+            axes.plot(epochs, curve[column], color=colour, linewidth=1, alpha=0.8)[0]
+            for column, colour in zip(("training_loss", "validation_loss"), PALETTE)
+        ]
     legend_below(figure, lines, ["Training", "Validation"], 2)
     axes.set(xlabel="Epoch", ylabel="Loss", title=title_of(model))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -79,7 +118,10 @@ def learning_curves(results: Results, model: str) -> Figure:
 
 def dropping(results: Results, model: str) -> Figure:
     figure, axes = new_figure()
-    rows, colours = results.rows("faithfulness", model=model), categorical(["relevance", "attention", "random"])
+    rows, colours = (
+        results.rows("faithfulness", model=model),
+        categorical(["relevance", "attention", "random"]),
+    )
     for row in rows:
         curve = results.select("dropping_curves", model=model, order=row["order"])
         axes.plot(curve["percent_dropped"], curve["probability"], color=colours[row["order"]])

@@ -16,7 +16,16 @@ def composition(results: Results, name: str) -> Figure:
     concepts = results.facts["concepts"][name]
     figure, axes = new_figure(7, 1.0 + 0.3 * len(shares) + 0.2 * -(-len(concepts) // 4))
     starts = 100 * (shares[concepts].cumsum(axis=1) - shares[concepts])
-    bars = [axes.barh(range(len(shares)), 100 * shares[each], left=starts[each], color=results.colours[each], edgecolor="white") for each in concepts]
+    bars = [
+        axes.barh(
+            range(len(shares)),
+            100 * shares[each],
+            left=starts[each],
+            color=results.colours[each],
+            edgecolor="white",
+        )
+        for each in concepts
+    ]
     axes.set_yticks(range(len(shares)), [short(label or "unlabelled", 24) for label in shares.index])
     axes.set(xlabel="Share of patches (%)", xlim=(0, 100))
     legend_below(figure, bars, concepts, 4)
@@ -31,8 +40,14 @@ def ranking(results: Results, model: str, name: str, label: str, cohort: str | N
     axes.plot(best["mean_score"], places, "o", color=PALETTE[0])
     axes.plot(best["plain_mean"], places, "|", color="black", markersize=8)
     axes.set_yticks(places, [short(rule) for rule in best["rule"]])
-    title = ("All slides" if label == "all" else f"Class {short(label, 20)}") + (f" of {short(cohort, 16)}" if cohort else "")
-    axes.set(xlabel="Alignment with the model", xlim=(min(0, best["low"].min(), best["plain_mean"].min()) - 0.02, 1.02), ylim=(len(best) - 0.5, -0.5))
+    title = ("All slides" if label == "all" else f"Class {short(label, 20)}") + (
+        f" of {short(cohort, 16)}" if cohort else ""
+    )
+    axes.set(
+        xlabel="Alignment with the model",
+        xlim=(min(0, best["low"].min(), best["plain_mean"].min()) - 0.02, 1.02),
+        ylim=(len(best) - 0.5, -0.5),
+    )
     axes.set_title(f"{title} ({best['slides'].iloc[0]})")
     return figure
 
@@ -40,24 +55,50 @@ def ranking(results: Results, model: str, name: str, label: str, cohort: str | N
 def symbolic_map(results: Results, model: str, name: str, by: str) -> Figure:
     """A point links to its patient's slide with the most movement."""
     rules = results.select("rules", model=model, map=name).dropna(subset="rule")
-    leading = rules.sort_values("movement", ascending=False, kind="stable").drop_duplicates("patient_id").set_index("patient_id")
-    points = results.select("clusters", model=model, map=name).join(leading[["slide_id", "rule"]], on="patient_id")
+    leading = (
+        rules.sort_values("movement", ascending=False, kind="stable")
+        .drop_duplicates("patient_id")
+        .set_index("patient_id")
+    )
+    points = results.select("clusters", model=model, map=name).join(
+        leading[["slide_id", "rule"]], on="patient_id"
+    )
     points = points.sample(min(MOST_POINTS, len(points)), random_state=0)
-    values = points["cluster"].map("Cluster {}".format) if by == "cluster" else points[by].fillna("unlabelled")
+    values = (
+        points["cluster"].map("Cluster {}".format) if by == "cluster" else points[by].fillna("unlabelled")
+    )
     if by == "rule":
         colours = categorical(values.value_counts().index[:MOST_RULE_COLOURS].tolist())
     else:
-        colours = results.class_colours if by == "label" else categorical([f"Cluster {each}" for each in sorted(set(points["cluster"]))])
+        colours = (
+            results.class_colours
+            if by == "label"
+            else categorical([f"Cluster {each}" for each in sorted(set(points["cluster"]))])
+        )
     values = values.where(values.isin(list(colours)), "other")
     shown = [value for value in dict.fromkeys([*colours, "other"]) if (values == value).any()]
     numbers = {slide: at for at, slide in enumerate(results.plan.by_id)}
     figure, axes = new_figure(3.6, 3.1 + 0.19 * (len(shown) if by == "rule" else -(-len(shown) // 2)))
     for at, value in enumerate(shown):
         own = points[values == value]
-        dots = axes.scatter(own["pc1"], own["pc2"], 22, colours.get(value, OTHER), marker=MARKERS[at % len(MARKERS)], alpha=0.8, linewidths=0)
+        dots = axes.scatter(
+            own["pc1"],
+            own["pc2"],
+            22,
+            colours.get(value, OTHER),
+            marker=MARKERS[at % len(MARKERS)],
+            alpha=0.8,
+            linewidths=0,
+        )
         dots.set_urls([f"#slide={numbers[slide]}" for slide in own["slide_id"]])
     variance = results.facts["cohort"][f"{model}/{name}"]["variance"]
-    axes.set(xlabel=f"Component 1 ({variance[0]:.0%})", ylabel=f"Component 2 ({variance[1]:.0%})", title=f"By {by}", xticks=[], yticks=[])
+    axes.set(
+        xlabel=f"Component 1 ({variance[0]:.0%})",
+        ylabel=f"Component 2 ({variance[1]:.0%})",
+        title=f"By {by}",
+        xticks=[],
+        yticks=[],
+    )
     legend_below(figure, axes.collections, shown, 1 if by == "rule" else 2)
     return figure
 
@@ -65,7 +106,12 @@ def symbolic_map(results: Results, model: str, name: str, by: str) -> Figure:
 def dendrogram(results: Results, model: str, name: str) -> Figure:
     facts = results.facts["cohort"][f"{model}/{name}"]
     figure, (tree, silhouette) = new_figure(7, 2.4, ncols=2, width_ratios=[2.4, 1])
-    tree.plot(np.transpose(facts["dendrogram"]["x"]), np.transpose(facts["dendrogram"]["y"]), color="#333333", linewidth=0.9)
+    tree.plot(
+        np.transpose(facts["dendrogram"]["x"]),
+        np.transpose(facts["dendrogram"]["y"]),
+        color="#333333",
+        linewidth=0.9,
+    )
     if results.plan.config.cohort.method == "agglomerative":
         tree.axhline(facts["dendrogram"]["cut"], **GUIDE)
     tree.set(xticks=[], xlabel="Patients", ylabel="Ward distance")

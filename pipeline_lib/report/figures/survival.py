@@ -19,7 +19,10 @@ def grouping_title(grouping: str) -> str:
 
 
 def kaplan_meier(results: Results, grouping: str, cohort: str | None, by: str) -> Figure:
-    curves, positive = results.select("kaplan_meier", grouping=grouping, cohort=cohort, by=by), short(str(results.plan.positive), 16)
+    curves, positive = (
+        results.select("kaplan_meier", grouping=grouping, cohort=cohort, by=by),
+        short(str(results.plan.positive), 16),
+    )
     symbolic = grouping != "label" and by == "group"
     figure, (axes, counts) = new_figure(4.4, 3.5, nrows=2, height_ratios=[6, 1], sharex=True)
     last = max(curves["time"].max(), 1e-9)
@@ -28,14 +31,31 @@ def kaplan_meier(results: Results, grouping: str, cohort: str | None, by: str) -
     for row, (inside, colour) in enumerate(((True, PALETTE[5]), (False, PALETTE[0]))):
         curve = curves[curves["in_group"] == inside]
         steps = curve[(curve["survival"].diff() != 0) | (curve["time"] == curve["time"].max())]
-        axes.step(steps["time"], steps["survival"], where="post", color=colour, linestyle="-" if inside else (0, (5, 1)), label=names[row])
-        axes.fill_between(steps["time"], steps["low"], steps["high"], step="post", color=colour, alpha=0.13, linewidth=0)
+        axes.step(
+            steps["time"],
+            steps["survival"],
+            where="post",
+            color=colour,
+            linestyle="-" if inside else (0, (5, 1)),
+            label=names[row],
+        )
+        axes.fill_between(
+            steps["time"], steps["low"], steps["high"], step="post", color=colour, alpha=0.13, linewidth=0
+        )
         if len(marks := curve[curve["censored"] > 0]) <= MOST_CENSOR_MARKS:
             axes.plot(marks["time"], marks["survival"], "|", color=colour, markersize=4, markeredgewidth=0.7)
         for tick in ticks:
-            counts.text(tick, row, next(iter(curve["at_risk"][curve["time"] >= tick]), 0), ha="center", va="center")
+            counts.text(
+                tick, row, next(iter(curve["at_risk"][curve["time"] >= tick]), 0), ha="center", va="center"
+            )
     unit = results.plan.config.cohort.time_unit
-    axes.set(ylabel="Survival", ylim=(0, 1.03), xlim=(-0.05 * last, 1.03 * last), xticks=ticks, xlabel=f"Time ({unit})" if unit else "Time")
+    axes.set(
+        ylabel="Survival",
+        ylim=(0, 1.03),
+        xlim=(-0.05 * last, 1.03 * last),
+        xticks=ticks,
+        xlabel=f"Time ({unit})" if unit else "Time",
+    )
     axes.set_title(grouping_title(grouping) if by == "group" else "True label, on the same patients")
     axes.tick_params(labelbottom=True)
     axes.legend(loc="lower left")
@@ -48,7 +68,10 @@ def kaplan_meier(results: Results, grouping: str, cohort: str | None, by: str) -
 
 def hazard_ratios(rows: list[dict[str, Any]]) -> Figure:
     figure, axes = new_figure(5.6, 0.9 + 0.3 * len(rows))
-    places, (ratio, low, high) = np.arange(len(rows)), ([row[name] for row in rows] for name in ("hazard_ratio", "low", "high"))
+    places, (ratio, low, high) = (
+        np.arange(len(rows)),
+        ([row[name] for row in rows] for name in ("hazard_ratio", "low", "high")),
+    )
     axes.hlines(places, low, high, color=PALETTE[0])
     axes.plot(ratio, places, "s", color=PALETTE[0])
     axes.axvline(1, **GUIDE)

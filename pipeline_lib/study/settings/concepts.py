@@ -193,6 +193,13 @@ class CombinedMap(MapSettings):
 
 
 AnyMap = Annotated[
-    AnnotationMap | CellMap | CellClassifierMap | ClassifierMap | ClusterMap | TableMap | RegionMap | CombinedMap,
+    AnnotationMap
+    | CellMap
+    | CellClassifierMap
+    | ClassifierMap
+    | ClusterMap
+    | TableMap
+    | RegionMap
+    | CombinedMap,
     Field(discriminator="source"),
 ]

@@ -1,0 +1,172 @@
+"""The report in a real browser."""
+
+import io
+import shutil
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from pipeline_lib.cli.main import main
+from pipeline_lib.demo.bags import planted_bags, write_bags
+from pipeline_lib.features.store import Store
+from pipeline_lib.report.findings import p_text, survival_sentence
+from studies import QUICK, Study
+
+NAMES = ["<script>alert(1)</script>", "=1+1", "Größe/2"]
+
+
+@contextmanager
+def browsing(path, width=1300):
+    """Fails on any console error, dialog or request that leaves the disk."""
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+        )
+        page, faults = browser.new_page(viewport={"width": width, "height": 900}), []
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on(
+            "request",
+            lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url),
+        )
+        page.goto(path.as_uri())
+        yield page
+        assert (
+            page.evaluate(
+                "[...document.images].filter((image) => image.complete && !image.naturalWidth).length"
+            )
+            == 0
+        )
+        assert faults == []
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    main(["init", str(folder), "--demo"])
+    study = Study(folder)
+    study.run()
+    return study
+
+
+def test_the_demo_finds_its_planted_rule(demo):
+    best = (
+        demo.table("cohort_rules").query("map == 'cells' and label == 'all'").groupby("model")["rule"].first()
+    )
+    assert best.tolist() == ["Neoplastic AND NOT Inflammatory"] * 2
+    assert "confirmed" not in set(demo.table("shortcuts")["verdict"])
+
+
+def test_every_tab_point_and_layer(demo):
+    with browsing(demo.folder / "results/report.html") as page:
+        expect(page.locator("#summary")).to_contain_text(
+            "when Neoplastic is present and Inflammatory is absent"
+        )
+        expect(page.locator("nav")).to_contain_text("Synthetic")
+        for button in page.locator(".tabs > .controls button").all():
+            button.click()
+            expect(button).to_have_attribute("aria-pressed", "true")
+        page.locator("#rules [data-tab]:visible svg a").last.dispatch_event("click")
+        expect(page.locator("#slide-map img")).to_be_visible()
+        page.select_option("#model-choice", "protomil")
+        for layer in ("none", "tissue", "concepts", "relevance"):
+            page.check(f"[name=layer][value={layer}]")
+        expect(page.locator("#matrix tr")).to_have_count(7)
+        page.locator("#top-patches button").first.click()
+        page.keyboard.press("Escape")
+        page.locator(".prototype:visible a").first.click()
+        expect(page.locator("#slide-map path")).to_be_visible()
+
+
+def test_search_sort_and_switches_by_keyboard(demo):
+    stored = (
+        demo.table("sub_bags")
+        .query("model == 'transmil' and map == 'cells' and slide_id == 'synthetic-006'")
+        .set_index("concepts")["probability"]
+    )
+    with browsing(demo.folder / "results/report.html") as page:
+        page.get_by_role("button", name="Patches").press("Enter")
+        expect(page.locator("#slide-table tbody tr").first.locator("td").nth(6)).to_have_text(
+            str(demo.table("slides")["patches"].min())
+        )
+        page.fill("#search", "c-006")
+        page.locator("#slide-table tbody a").press("Enter")
+        for concept, left in (("Inflammatory", "Connective + Neoplastic"), ("Neoplastic", "Connective")):
+            page.locator("#sub-bag").get_by_label(concept).press("Space")
+            expect(page.locator("#sub-bag-probability")).to_have_text(f"{stored[left]:.3f}")
+        assert stored["Connective + Neoplastic"] > 0.5 > stored["Connective"]
+
+
+def test_the_farthest_patch_is_painted_where_it_lies(demo):
+    patches = Store(next(demo.folder.glob("results/features/*/synthetic-001.zarr"))).patches
+    with browsing(demo.folder / "results/report.html") as page:
+        page.locator("#slide-table tbody a").first.click()
+        box, shots = page.locator("#slide-map img").bounding_box(), []
+        for layer in ("none", "tissue"):
+            page.check(f"[name=layer][value={layer}]")
+            shots.append(np.asarray(Image.open(io.BytesIO(page.screenshot(clip=box))).convert("RGB"), int))
+    rows, columns = np.nonzero(np.abs(shots[0] - shots[1]).max(axis=2) > 20)
+    expected = (patches.coords.max(axis=0) + patches.side) * box["width"] / (1232 / 0.25)
+    assert [columns.max(), rows.max()] == pytest.approx(expected, abs=2.5)
+
+
+def test_alone_in_a_narrow_window_and_in_print(demo, tmp_path):
+    shutil.copy(demo.folder / "results/report.html", tmp_path)
+    with browsing(tmp_path / "report.html", width=380) as page:
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+        assert page.locator("figure svg").count() == len(list(demo.folder.glob("results/figures/*.svg")))
+        page.emulate_media(media="print")
+        assert page.locator("[data-tab]:visible").count() == page.locator("[data-tab]").count()
+
+
+def test_users_text_stays_text_in_a_study_without_slides(tmp_path):
+    bags = planted_bags("a", list("abc"), count=24)
+    write_bags(
+        tmp_path,
+        [replace(bag, concepts=np.array(NAMES)[np.searchsorted(list("abc"), bag.concepts)]) for bag in bags],
+    )
+    study, ids = (
+        Study(tmp_path, **QUICK, concepts={"given": {"source": "table"}}, report={"title": NAMES[0]}),
+        [*NAMES, "../../up", "$(touch x)", "constructor"],
+    )
+    study.configure(train={"models": {"protomil": {"epochs": 2}}})
+    study.edit_sheet(
+        lambda rows: rows.assign(slide_id=[*ids, *rows["slide_id"][6:]], label=NAMES[:2] * 12, site=NAMES * 8)
+    )
+    before = set(tmp_path.iterdir())
+    study.run()
+    assert {path.name for path in set(tmp_path.iterdir()) - before} == {"results", ".snakemake"}
+    for name in study.tables():
+        cells = pd.read_csv(tmp_path / "results/tables" / name, sep="\t", header=None, dtype=str).stack()
+        assert not cells.str.startswith("=").any()
+    with browsing(tmp_path / "results/report.html") as page:
+        expect(page.locator("h1")).to_have_text(NAMES[0])
+        for slide in ids:
+            page.fill("#search", slide)
+            page.locator("#slide-table").get_by_role("link", name=slide, exact=True).click()
+            expect(page.locator("#viewer-title")).to_have_text(slide)
+            expect(page.locator("#sub-bag-probability")).to_be_visible()
+            page.click("#close-viewer")
+
+
+def test_wording_follows_the_statistics():
+    row = {
+        "grouping": "m/c",
+        "reason": "",
+        "hazard_ratio": 0.5,
+        "low": 0.3,
+        "high": 0.8,
+        "z": -3,
+        "p_logrank": 0.001,
+    }
+    assert "no significant difference" in survival_sentence(row | {"p_permutation_adjusted": 0.09}, "x")
+    assert "differs" in survival_sentence(row | {"p_permutation_adjusted": 0.01}, "x")
+    assert [p_text(p) for p in (0.0497, 1e-9, 0.09)] == ["p = 0.0497", "p < 0.001", "p = 0.090"]

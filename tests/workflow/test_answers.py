@@ -1,0 +1,143 @@
+"""Whole runs whose right answer is known."""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from pipeline_lib.cli.main import main
+from pipeline_lib.demo.bags import planted_bags, write_bags
+from pipeline_lib.training.checkpoints import read_checkpoint_record
+from studies import QUICK, Study, slide_study
+
+GIVEN = {"given": {"source": "table"}}
+
+
+def best_rules(study, label="all", name="cells"):
+    rules = study.table("cohort_rules")
+    return (
+        rules[(rules["label"] == label) & (rules["map"] == name)].groupby("model")["rule"].first().to_dict()
+    )
+
+
+def test_the_demo_with_another_rule_planted_gives_that_rule(tmp_path):
+    main(["demo", str(tmp_path), "--rule", "Neoplastic AND Inflammatory", "--slides", "48"])
+    study = Study(
+        tmp_path,
+        features={"backbone": "resnet18"},
+        concepts={"cells": {"source": "cells"}},
+        train={"folds": 4},
+    )
+    study.run("explain")
+    assert best_rules(study) == dict.fromkeys(["protomil", "transmil"], "Inflammatory AND Neoplastic")
+
+
+def test_real_colon_images_give_the_known_rule(tmp_path, data):
+    small = {
+        "tiles": {"mpp": 0.55, "size": 64},
+        "features": {"backbone": "resnet18.a1_in1k"},
+        "concepts": {"cells": {"source": "cells"}},
+    }
+    study = Study(tmp_path, samples=str(data / "colon/samples.tsv"), positive="epithelial", **small)
+    study.run()
+    assert study.table("slides")["patches"].median() == 49
+    assert study.table("metrics").query("metric == 'auroc'")["value"].min() >= 0.9
+    assert best_rules(study, "epithelial") == dict.fromkeys(["protomil", "transmil"], "epithelial")
+    assert "Survival analysis was left out" in (tmp_path / "results/report.html").read_text()
+
+
+@pytest.mark.parametrize(("tint", "verdict"), [(0.6, "confirmed"), (0, "no evidence")])
+def test_a_planted_shortcut_is_confirmed_and_a_clean_cohort_raises_no_alarm(tmp_path, tint, verdict):
+    direction = np.random.default_rng(1).normal(size=32).astype(np.float32)
+    bags = planted_bags("Tumor", ["Normal", "Stroma", "Tumor"], count=120, presence=0.8)
+    tinted = [
+        replace(
+            bag,
+            features=bag.features + tint * (at % 4 == 0) * (bag.concepts == "Normal")[:, None] * direction,
+        )
+        for at, bag in enumerate(bags)
+    ]
+    write_bags(tmp_path, tinted)
+    study = Study(
+        tmp_path,
+        concepts=GIVEN,
+        train={"folds": 3, "models": ["transmil"]},
+        explain={"benign": "Normal", "shuffles": 0, "resamples": 0},
+    )
+    study.run("explain")
+    assert study.table("shortcuts")["verdict"].tolist() == [verdict]
+
+
+def test_held_out_predictions_repeats_patient_bags_and_an_external_cohort(tmp_path):
+    write_bags(tmp_path, planted_bags("a", list("abc"), count=60))
+    study = Study(tmp_path, **QUICK, concepts=GIVEN | {"found": {"source": "clusters", "count": 3}})
+    study.configure(train={"repeats": 2, "bags": "patient"})
+    patients = [f"p{at // 4}-{at % 2}" for at in range(60)]
+    study.edit_sheet(
+        lambda rows: rows.assign(
+            patient_id=patients,
+            cohort=[""] * 48 + ["far"] * 12,
+            label=[""] * 4 + list(rows["label"][4:]),
+            time=[at // 4 + 1 for at in range(60)],
+            event=1,
+        )
+    )
+    study.run()
+    predictions = study.table("predictions")
+    assert len(predictions) == 120 and predictions["fold"].isna().sum() == 32
+    assert predictions.groupby(["repeat", "patient_id"])["p_positive"].nunique().max() == 1
+    for path in tmp_path.glob("results/models/*/*.safetensors"):
+        roles = [
+            {patients[int(slide[-5:])] for slide in slides}
+            for slides in read_checkpoint_record(path)["slides"].values()
+        ]
+        assert sum(map(len, roles)) == len(set.union(*roles)) == 22
+    external = predictions[predictions["cohort"] == "far"]
+    expected = np.mean(
+        [roc_auc_score(part["label"], part["p_positive"]) for _, part in external.groupby("repeat")]
+    )
+    assert study.table("metrics").query("metric == 'auroc' and cohort == 'far'")[
+        "value"
+    ].item() == pytest.approx(expected)
+    assert all(
+        "far" in set(study.table(name)["cohort"])
+        for name in ("rules", "cohort_rules", "clusters", "survival")
+    )
+    study.configure(concepts={"found": {"source": "clusters", "count": 3, "rename": {"C1": "C2"}}})
+    assert not {"fit_concepts", "train_fold"} & study.would_run()
+
+
+def test_features_of_different_widths_are_not_mixed(tmp_path):
+    for name, width in (("a", 3), ("b", 4)):
+        np.save(tmp_path / f"{name}.npy", np.ones((2, width)))
+    (tmp_path / "samples.tsv").write_text("features\na.npy\nb.npy\n")
+    assert 'different width cannot be mixed: 3 in "a"; 4 in "b"' in Study(tmp_path).run(
+        "features", succeeds=False
+    )
+
+
+def test_every_route_to_concepts_without_any_label(tmp_path):
+    detector = "import sys, shutil, pathlib; shutil.copy('cells/' + pathlib.Path(sys.argv[1]).stem + '.csv', sys.argv[2])"
+    maps = {
+        "cells": {"source": "cells"},
+        "program": {
+            "source": "cells",
+            "command": [sys.executable, "-c", detector, "{slide}", "{out}"],
+            "output": "*.csv",
+        },
+        "learnt": {"source": "cell_classifier", "mpp": 1.0, "steps": 100},
+        "region": {"source": "regions", "map": "cells", "target": "Neoplastic", "border_um": 64},
+        "both": {"source": "combine", "maps": ["region", "cells"]},
+    }
+    study = slide_study(tmp_path / "study", count=6, concepts=maps)
+    study.edit_sheet(lambda rows: rows.drop(columns="label"))
+    study.run()
+    counts = study.table("concepts").pivot_table("patches", ["slide_id", "concept"], "map")
+    pd.testing.assert_series_equal(counts["cells"], counts["program"], check_names=False)
+    assert study.table("concept_classifiers").set_index("held_out_metric")["value"]["patch agreement"] > 0.8
+    assert "Tumor-Neoplastic" in counts.index.get_level_values("concept") and study.would_run() == set()
+    assert len(list(study.folder.glob("results/overlays/both/*"))) == 12
+    assert "no labels" in (study.folder / "results/report.html").read_text()
