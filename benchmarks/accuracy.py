@@ -20,24 +20,26 @@ PAPER_PROTOMIL = {
 
 
 def studies() -> dict[str, dict[str, Any]]:
-    colon = {
-        "samples": str(data("colon/samples.tsv")),
-        "positive": "epithelial",
-        "features": {"backbone": "resnet18"},
-    }
+    colon = {"samples": str(data("colon/samples.tsv")), "positive": "epithelial", "features": {"backbone": "resnet18"}}
     return {
         "hnsc": {"samples": str(data("hnsc/samples.tsv")), "positive": "HPV+"},
         "lung": {"samples": str(data("lung/samples.tsv"))},
         "colon-64px": colon | {"tiles": {"mpp": 0.55, "size": 64}},
-        "colon": colon | {
-            "tiles": {"mpp": 0.55, "size": 100, "overlap": 0.5},
-            "train": {"folds": 10, "models": {"protomil": {}, "unpruned": {"kind": "protomil", "prune": 0}}},
-        },
-        "colon-nuclei": colon | {
-            "tiles": {"mpp": 0.55, "size": 27, "centre": "cells"},
-            "train": {"folds": 10, "models": {"protomil": PAPER_PROTOMIL}},
-        },
-    }  # fmt: skip
+        "colon": (
+            colon
+            | {
+                "tiles": {"mpp": 0.55, "size": 100, "overlap": 0.5},
+                "train": {"folds": 10, "models": {"protomil": {}, "unpruned": {"kind": "protomil", "prune": 0}}},
+            }
+        ),
+        "colon-nuclei": (
+            colon
+            | {
+                "tiles": {"mpp": 0.55, "size": 27, "centre": "cells"},
+                "train": {"folds": 10, "models": {"protomil": PAPER_PROTOMIL}},
+            }
+        ),
+    }
 
 
 def shuffled(sheet: Path, folder: Path, seed: int) -> Path:
@@ -65,11 +67,8 @@ if __name__ == "__main__":
             config["samples"] = str(shuffled(Path(config["samples"]), folder, options.seed))
         seconds = workflow(folder, config, "train")[0]
         print(f"{options.study}, {options.repeats} repeats, {seconds:.0f} s")
-        print(
-            table(folder, "metrics").query("metric in ['auroc', 'accuracy']").round(3).to_string(index=False)
-        )
+        print(table(folder, "metrics").query("metric in ['auroc', 'accuracy']").round(3).to_string(index=False))
         if "prototypes_kept" in table(folder, "folds"):
             print(
-                "prototypes kept:",
-                table(folder, "folds").groupby("model")["prototypes_kept"].mean().dropna().to_dict(),
+                "prototypes kept:", table(folder, "folds").groupby("model")["prototypes_kept"].mean().dropna().to_dict()
             )

@@ -32,9 +32,7 @@ def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
 def measured(command: list[Any], cwd: Path | None = None) -> tuple[float, float, str]:
     """Seconds, peak megabytes of its largest process, and what it printed."""
     started = time.perf_counter()
-    with subprocess.Popen(
-        command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
+    with subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -46,9 +44,7 @@ def workflow(folder: Path, config: dict[str, Any], *arguments: str) -> tuple[flo
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     snakemake = Path(sys.executable).with_name("snakemake")
-    return measured(
-        [snakemake, *arguments, "-s", root() / "workflow/Snakefile", "--configfile", "config.yaml"], folder
-    )
+    return measured([snakemake, *arguments, "-s", root() / "workflow/Snakefile", "--configfile", "config.yaml"], folder)
 
 
 def table(folder: Path, name: str) -> pd.DataFrame:

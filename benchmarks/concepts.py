@@ -17,9 +17,7 @@ from pipeline_lib.study.settings.concepts import CellMap
 
 def _grid(corner: np.ndarray, side: int, count: int) -> Patches:
     across = int(np.sqrt(count))
-    return Patches(
-        corner.astype(int) + side * np.stack(np.divmod(np.arange(count), across)[::-1], axis=1), side
-    )
+    return Patches(corner.astype(int) + side * np.stack(np.divmod(np.arange(count), across)[::-1], axis=1), side)
 
 
 def speed() -> None:
@@ -30,13 +28,14 @@ def speed() -> None:
     for count in (25_000, 100_000, 400_000):  # all laid over the lesions, which is the hardest case
         patches = _grid(np.array([left, top]), round(max(right - left, bottom - top) / np.sqrt(count)), count)
         print(
-            f"{count} patches: {best_seconds(lambda: outlines.shares(patches, ['metastasis'], without=['negative'])):.2f} s"
-        )  # noqa: B023
+            f"{count} patches:"
+            f" {best_seconds(lambda: outlines.shares(patches, ['metastasis'], without=['negative'])):.2f} s"
+        )
     random, patches = np.random.default_rng(0), _grid(np.zeros(2), 224, 100_000)
     for count in (500_000, 2_000_000, 8_000_000):
         cells = Cells(random.uniform(0, 224 * 316, (count, 2)), random.integers(5, size=count), list("abcde"))
         tracemalloc.start()
-        seconds = best_seconds(lambda: vote(cells, patches, CellMap(source="cells")))  # noqa: B023
+        seconds = best_seconds(lambda: vote(cells, patches, CellMap(source="cells")))
         print(f"{count} cells: {seconds:.2f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
         tracemalloc.stop()
 
@@ -66,9 +65,7 @@ def cell_classifier() -> None:
             "features": {"backbone": "resnet18"},
         }
         seconds = workflow(
-            Path(name),
-            config | {"concepts": {"nuclei": {"source": "cell_classifier", "mpp": 0.55}}},
-            "concepts",
+            Path(name), config | {"concepts": {"nuclei": {"source": "cell_classifier", "mpp": 0.55}}}, "concepts"
         )[0]
         print(f"{table(Path(name), 'concept_classifiers').to_string(index=False)}\n{seconds:.0f} s")
 

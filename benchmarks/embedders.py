@@ -28,9 +28,7 @@ def ours(slide: Path, backbone: str, scratch: Path) -> dict[str, Any]:
     encoder = Encoder(FeatureSettings(backbone=backbone))
     started = time.perf_counter()
     with open_slide(slide) as opened:
-        store = embed_slide(
-            opened, tile_slide(opened).patches, encoder, scratch / "ours.zarr", threads=THREADS
-        )
+        store = embed_slide(opened, tile_slide(opened).patches, encoder, scratch / "ours.zarr", threads=THREADS)
     result = {"patches": len(store), "seconds": time.perf_counter() - started}
     batch = np.random.default_rng(0).integers(0, 256, (encoder.batch_size, 224, 224, 3), np.uint8)
     torch.set_num_threads(1)
@@ -112,12 +110,7 @@ def lazyslide(slide: Path, backbone: str, scratch: Path) -> dict[str, Any]:
     return {"patches": len(wsi["tiles"]), "seconds": time.perf_counter() - started}
 
 
-TOOLS = {
-    "ours": ours,
-    "lazyslide": lazyslide,
-    "loop": loop,
-    "loop-16bit": lambda *given: loop(*given, reduced=True),
-}
+TOOLS = {"ours": ours, "lazyslide": lazyslide, "loop": loop, "loop-16bit": lambda *given: loop(*given, reduced=True)}
 
 if __name__ == "__main__":
     print("RESULT", json.dumps(TOOLS[sys.argv[1]](Path(sys.argv[2]), sys.argv[3], Path(sys.argv[4]))))

@@ -41,9 +41,8 @@ def reading(_: str | None) -> None:
     ]:
         patches = _patches(path)
         ours, theirs = (
-            len(patches) / best_seconds(lambda read=read: read(path, patches))
-            for read in (_read_ours, _read_openslide)
-        )  # noqa: B023
+            len(patches) / best_seconds(lambda read=read: read(path, patches)) for read in (_read_ours, _read_openslide)
+        )
         print(
             f"{path.name}: {len(patches)} patches; ours {ours:.0f}/s, OpenSlide {theirs:.0f}/s, {ours / theirs:.1f}×",
             flush=True,
@@ -76,15 +75,11 @@ def speed(peer: str | None) -> None:
                 tools = {"ours": sys.executable, "loop": sys.executable, "loop-16bit": sys.executable} | (
                     {"lazyslide": peer} if peer else {}
                 )
-                found = {
-                    tool: _tool(python, tool, slide, backbone, scratch) for tool, python in tools.items()
-                }
+                found = {tool: _tool(python, tool, slide, backbone, scratch) for tool, python in tools.items()}
             rates = {tool: own["patches"] / own["seconds"] for tool, own in found.items()} | {
                 "model alone": found["ours"]["model_alone"]
             }
-            text = ", ".join(
-                f"{tool} {rate:.1f} ({rates['ours'] / rate:.2f}×)" for tool, rate in rates.items()
-            )
+            text = ", ".join(f"{tool} {rate:.1f} ({rates['ours'] / rate:.2f}×)" for tool, rate in rates.items())
             print(f"{backbone}, {slide.name}, {found['ours']['patches']} patches: {text}", flush=True)
 
 
@@ -96,13 +91,9 @@ def through_workflow(_: str | None) -> None:
             (folder / "samples.tsv").write_text(
                 "slide_id\tpath\n" + "".join(f"s{at}\t{slide}\n" for at in range(count))
             )
-            seconds = workflow(
-                folder, {"samples": "samples.tsv", "features": {"backbone": "resnet50"}}, "features"
-            )[0]
+            seconds = workflow(folder, {"samples": "samples.tsv", "features": {"backbone": "resnet50"}}, "features")[0]
             patches = table(folder, "slides")["patches"].sum()
-            print(
-                f"{count} slides, {patches} patches: {seconds:.1f} s, {patches / seconds:.1f}/s", flush=True
-            )
+            print(f"{count} slides, {patches} patches: {seconds:.1f} s, {patches / seconds:.1f}/s", flush=True)
 
 
 def fidelity(_: str | None) -> None:
@@ -117,13 +108,9 @@ def fidelity(_: str | None) -> None:
             batches.append(PatchReader(slide, patches, 224).read(range(min(250, len(patches)))).pixels)
     for backbone in ("resnet18", "resnet50", "dinov2-small"):
         encoder = Encoder(FeatureSettings(backbone=backbone))
-        fast, exact = (
-            each(np.concatenate(batches))[0].astype(float) for each in (encoder, encoder.in_float32())
-        )
+        fast, exact = (each(np.concatenate(batches))[0].astype(float) for each in (encoder, encoder.in_float32()))
         cosines = (fast * exact).sum(1) / np.linalg.norm(fast, axis=1) / np.linalg.norm(exact, axis=1)
-        print(
-            f"{backbone} in {encoder.dtype}: worst of {len(cosines)} patches {cosines.min():.4f}", flush=True
-        )
+        print(f"{backbone} in {encoder.dtype}: worst of {len(cosines)} patches {cosines.min():.4f}", flush=True)
 
 
 def tiling(peer: str | None) -> None:
@@ -150,8 +137,7 @@ def memory(_: str | None) -> None:
             config = {"samples": "samples.tsv", "features": {"backbone": "./tiny"}}
             megabytes = workflow(folder, config, "features")[1]
             print(
-                f"{table(folder, 'slides')['patches'].sum()} patches: {megabytes:.0f} MB, PyTorch included",
-                flush=True,
+                f"{table(folder, 'slides')['patches'].sum()} patches: {megabytes:.0f} MB, PyTorch included", flush=True
             )
 
 

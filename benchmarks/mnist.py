@@ -43,17 +43,13 @@ class Digits:
             cls(saved["x_test"][..., None], saved["y_test"]),
         ]
 
-    def draw(
-        self, allowed: Sequence[int], size: int, random: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, allowed: Sequence[int], size: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         rows = random.choice(np.flatnonzero(np.isin(self.digits, allowed)), size)
         return self.images[rows], self.digits[rows]
 
 
 def nine_bags(source: Digits, count: int, random: np.random.Generator) -> tuple[list[Bag], list[np.ndarray]]:
-    drawn = [
-        source.draw(range(9 + at % 2), max(2, round(random.normal(100, 20))), random) for at in range(count)
-    ]
+    drawn = [source.draw(range(9 + at % 2), max(2, round(random.normal(100, 20))), random) for at in range(count)]
     return [Bag(str(at), images, int(9 in digits)) for at, (images, digits) in enumerate(drawn)], [
         digits for _, digits in drawn
     ]
@@ -68,18 +64,14 @@ def prototypes(seed: int) -> None:
         )
         model = fit(ProtoMILSettings(**PIXELS, width=64, epochs=30), training, validation, seed=seed).model
         table = pd.DataFrame(softmax(predict(model, test), axis=1), columns=["p_0", "p_1"])
-        table = table.assign(
-            patient_id=[bag.name for bag in test], fold="", label=[str(bag.label) for bag in test]
-        )
-        scores = (
-            score_predictions(table, ["0", "1"], "1").set_index("metric").loc[["auroc", "accuracy"]].round(4)
-        )
+        table = table.assign(patient_id=[bag.name for bag in test], fold="", label=[str(bag.label) for bag in test])
+        scores = score_predictions(table, ["0", "1"], "1").set_index("metric").loc[["auroc", "accuracy"]].round(4)
         shown = [
-            int(digits[bag][patch])
-            for bag, patch, _ in model.sources[model.active & (model.classes == 1)].tolist()
+            int(digits[bag][patch]) for bag, patch, _ in model.sources[model.active & (model.classes == 1)].tolist()
         ]
         print(
-            f"{count} bags: {scores.T.to_dict()}; {int(model.active.sum())} of 20 prototypes kept; the positive ones show {shown}",
+            f"{count} bags: {scores.T.to_dict()}; {int(model.active.sum())} of 20 prototypes kept; the positive ones"
+            f" show {shown}",
             flush=True,
         )
 
@@ -99,9 +91,7 @@ def rule_bags(
         if len(allowed):
             images, digits = source.draw(allowed, random.integers(sizes[0], sizes[1] + 1), random)
             codes = np.select([digits == 4, digits == 7], [0, 1], 2)
-            label = parse_formula(rule).truth(
-                {name: np.array(code in codes) for code, name in enumerate(CONCEPTS)}
-            )
+            label = parse_formula(rule).truth({name: np.array(code in codes) for code, name in enumerate(CONCEPTS)})
             if not complete or len(set(codes)) == 3:
                 bags.append((Bag("", images, int(label)), codes))
     return bags
@@ -114,9 +104,7 @@ def _train(rule: str, sizes: tuple[int, int], seed: int) -> MILModel:
         for part, count in ((training, 2000), (validation, 500))
     ]
     # These bags are labelled by their own content, so they are never cut.
-    return fit(
-        TransMILSettings(**PIXELS, width=64, epochs=25, patience=6, sample_bags=False), *bags, seed=seed
-    ).model
+    return fit(TransMILSettings(**PIXELS, width=64, epochs=25, patience=6, sample_bags=False), *bags, seed=seed).model
 
 
 def _size_curve(model: MILModel, rule: str, random: np.random.Generator) -> dict[int, float]:
@@ -135,9 +123,7 @@ def rules(seed: int) -> None:
         test = rule_bags(Digits.parts()[2], rule, 200, (1, 30), random, complete=True)
         scores = [
             score_sub_bags(
-                [own_scorer(model, tokens_of(model, bag.instances))],
-                SlideConcepts(codes, CONCEPTS),
-                unchecked,
+                [own_scorer(model, tokens_of(model, bag.instances))], SlideConcepts(codes, CONCEPTS), unchecked
             )
             for bag, codes in test
         ]
@@ -153,7 +139,8 @@ def rules(seed: int) -> None:
                 .sort_values(ascending=False)
             )
             print(
-                f"{rule}, {name}: rank {means.index.get_loc(rule) + 1} with {means[rule]:.3f}; top {means.head(3).round(3).to_dict()}"
+                f"{rule}, {name}: rank {means.index.get_loc(rule) + 1} with {means[rule]:.3f}; top"
+                f" {means.head(3).round(3).to_dict()}"
             )
         print(f"{rule}, accuracy by bag size: {_size_curve(model, rule, random)}", flush=True)
     print(f"{rule}, trained on bags of 30 only: {_size_curve(_train(rule, (30, 30), seed), rule, random)}")

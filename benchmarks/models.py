@@ -79,7 +79,8 @@ def step() -> None:
             ).record
             ours = record["seconds"] / 3 / len(stored)
             print(
-                f"{name}: paper {theirs:.3f} s, ours {ours:.3f} s, {theirs / ours:.2f}×; waiting for data {record['loading_seconds'] / record['seconds']:.1%}"
+                f"{name}: paper {theirs:.3f} s, ours {ours:.3f} s, {theirs / ours:.2f}×; waiting for data"
+                f" {record['loading_seconds'] / record['seconds']:.1%}"
             )
 
 
@@ -91,8 +92,7 @@ def convergence() -> None:
         for file, label in zip(sheet["features"], sheet["label"])
     ]
     training, validation, _ = (
-        [bags[at] for at in rows]
-        for rows in roles(assign_folds(sheet["label"], sheet["patient_id"], 5, seed=1), 0)
+        [bags[at] for at in rows] for rows in roles(assign_folds(sheet["label"], sheet["patient_id"], 5, seed=1), 0)
     )
     record = fit(TransMILSettings(), training, validation).record
     ours = [
@@ -113,9 +113,7 @@ def convergence() -> None:
         theirs.append((time.perf_counter() - started, roc_auc_score([bag.label for bag in validation], odds)))
     level = min(max(score for _, score in curve) for curve in (ours, theirs))
     first, second = (next(seconds for seconds, score in curve if score >= level) for curve in (ours, theirs))
-    print(
-        f"AUROC {level:.3f}: ours after {first:.1f} s, the paper's after {second:.1f} s, {second / first:.0f}×"
-    )
+    print(f"AUROC {level:.3f}: ours after {first:.1f} s, the paper's after {second:.1f} s, {second / first:.0f}×")
 
 
 @torch.no_grad()
@@ -129,8 +127,8 @@ def sub_bags() -> None:
             torch.tensor(subsets(count)),
         )
         looped = paper if settings.kind == "transmil" else model
-        theirs = best_seconds(lambda: [looped(bag[row[concepts]][None]) for row in members])  # noqa: B023
-        ours = best_seconds(lambda: model.sub_bag_logits(tokens_of(model, bag.numpy()), concepts, members))  # noqa: B023
+        theirs = best_seconds(lambda: [looped(bag[row[concepts]][None]) for row in members])
+        ours = best_seconds(lambda: model.sub_bag_logits(tokens_of(model, bag.numpy()), concepts, members))
         tokens = tokens_of(model, bag.numpy())
         error = (
             (
@@ -141,7 +139,8 @@ def sub_bags() -> None:
             .max()
         )
         print(
-            f"{settings.kind}, {count} concepts: loop {theirs:.2f} s, ours {ours:.3f} s, {theirs / ours:.1f}×; off our own loop by {error:.0e}"
+            f"{settings.kind}, {count} concepts: loop {theirs:.2f} s, ours {ours:.3f} s, {theirs / ours:.1f}×; off our"
+            f" own loop by {error:.0e}"
         )
 
 

@@ -16,9 +16,7 @@ TILE, SHEET_TILES = 240, 16
 
 def _sheet(mpp: float) -> np.ndarray:
     """The colon images, enlarged for 40×, with sensor noise so that tiles weigh what real ones do."""
-    images = [
-        cv2.imread(str(path))[:480, :480, ::-1] for path in sorted(data("colon/images").glob("img[2-6]?.png"))
-    ]
+    images = [cv2.imread(str(path))[:480, :480, ::-1] for path in sorted(data("colon/images").glob("img[2-6]?.png"))]
     sheet = np.vstack(
         [np.hstack([images[(8 * row + column) % len(images)] for column in range(8)]) for row in range(8)]
     )
@@ -39,7 +37,9 @@ def mosaic_slide(folder: Path, width: int, height: int, mpp: float) -> Path:
         _sheet(mpp),
         simplejpeg.encode_jpeg(np.full((TILE, TILE, 3), 243, np.uint8), 80, colorsubsampling="420"),
     )
-    description = f"Aperio Image Library v12.0.0\n{width}x{height} JPEG/RGB Q=80|AppMag = {20 * round(0.5 / mpp)}|MPP = {mpp}"
+    description = (
+        f"Aperio Image Library v12.0.0\n{width}x{height} JPEG/RGB Q=80|AppMag = {20 * round(0.5 / mpp)}|MPP = {mpp}"
+    )
 
     def tiles(factor: int) -> Iterator[bytes]:
         small, period = (
@@ -47,9 +47,7 @@ def mosaic_slide(folder: Path, width: int, height: int, mpp: float) -> Path:
             SHEET_TILES // factor,
         )
         parts = [[part.copy() for part in np.hsplit(band, period)] for band in np.vsplit(small, period)]
-        coded = [
-            [simplejpeg.encode_jpeg(part, 80, colorsubsampling="420") for part in band] for band in parts
-        ]
+        coded = [[simplejpeg.encode_jpeg(part, 80, colorsubsampling="420") for part in band] for band in parts]
         for row, column in np.ndindex(math.ceil(height // factor / TILE), math.ceil(width // factor / TILE)):
             # Decided per sheet, so that all levels agree.
             x, y = ((place // period + 0.5) * len(sheet) for place in (column, row))

@@ -15,23 +15,17 @@ from pipeline_lib.training.bags import Bag
 from pipeline_lib.training.fit import fit
 from pipeline_lib.training.inference import predict
 
-RULES = {
-    "a AND b": 3,
-    "NOT a OR b": 3,
-    "a OR b": 4,
-    "a AND NOT b": 5,
-    "c OR (a AND b)": 4,
-    "a AND (b OR c)": 5,
-}
+RULES = {"a AND b": 3, "NOT a OR b": 4, "a AND NOT b": 5, "c OR (a AND b)": 4, "a AND (b OR c)": 5}
+UNCHECKED = {"explain": {"shuffles": 0, "resamples": 0, "faithfulness_slides": 0}}  # these change no rule
 CONFIG = {"samples": "samples.tsv", "concepts": {"given": {"source": "table"}}}
 
 
 def rules(seed: int) -> None:
-    """Through the workflow, at default settings. Each concept is missing from about 40 % of 240 slides."""
+    """Through the workflow, at default settings. Each concept is missing from about 40 % of 200 slides."""
     for rule, count in RULES.items():
         with tempfile.TemporaryDirectory() as name:
-            write_bags(Path(name), planted_bags(rule, list("abcde"[:count]), count=240, seed=seed))
-            workflow(Path(name), CONFIG, "explain")
+            write_bags(Path(name), planted_bags(rule, list("abcde"[:count]), count=200, seed=seed))
+            workflow(Path(name), CONFIG | UNCHECKED, "explain")
             best = table(Path(name), "cohort_rules").query("label == 'all'").groupby("model").first()
             print(
                 f"{rule} among {count} concepts:",
@@ -41,9 +35,9 @@ def rules(seed: int) -> None:
 
 
 def shortcut(seed: int) -> None:
-    """The demo's slides. On half of the positive ones, the stroma is faintly tinted."""
+    """The demo's slides. On half of the positive ones, the stroma is faintly tinted and the lesion too small to see."""
     import pandas as pd
-    from shapely.geometry import mapping
+    from shapely.geometry import box, mapping
 
     from pipeline_lib.demo.histology import paint_section
     from pipeline_lib.demo.svs import write_svs
@@ -53,24 +47,18 @@ def shortcut(seed: int) -> None:
     for tint in (12, 0):
         with tempfile.TemporaryDirectory() as name:
             folder, rows = Path(name), []
-            for number in range(80):
+            for number in range(60):
                 positive, tinted = number % 2 == 0, number % 4 == 0
-                section = paint_section(["Neoplastic"] * positive, 0.5, np.random.default_rng([seed, number]))
+                visible = positive and not (tint and tinted)
+                section = paint_section(
+                    ["Connective"] + ["Neoplastic"] * visible, 0.5, np.random.default_rng([seed, number])
+                )
                 pixels = section.pixels.copy()
                 if tinted:
-                    pixels[..., 2] -= (tint * (pixels[..., 0] > 200) * (pixels[..., 1] < 225)).astype(
-                        np.uint8
-                    )
+                    pixels[..., 2] -= (tint * (pixels[..., 0] > 200) * (pixels[..., 1] < 225)).astype(np.uint8)
                 write_svs(folder / f"{number}.svs", pixels, mpp=0.5)
-                outlines = (
-                    [
-                        qupath.feature(
-                            mapping(section.regions["Neoplastic"]), "annotation", classification="Tumor"
-                        )
-                    ]
-                    if positive
-                    else []
-                )
+                lesion = section.regions["Neoplastic"] if visible else box(1200, 900, 1260, 960)
+                outlines = [qupath.feature(mapping(lesion), "annotation", classification="Tumor")] * positive
                 write_json(folder / f"{number}.geojson", qupath.collection(outlines))
                 rows.append(
                     {
@@ -83,13 +71,11 @@ def shortcut(seed: int) -> None:
             maps = {"lesion": {"source": "annotations", "target": ["Tumor"]}}
             workflow(
                 folder,
-                CONFIG
-                | {"features": {"backbone": "resnet18"}, "concepts": maps, "explain": {"benign": ["Normal"]}},
+                CONFIG | {"features": {"backbone": "resnet18"}, "concepts": maps, "explain": {"benign": ["Normal"]}},
                 "explain",
             )
             print(
-                f"tint of {tint} grey levels in blue\n{table(folder, 'shortcuts').to_string(index=False)}",
-                flush=True,
+                f"tint of {tint} grey levels in blue\n{table(folder, 'shortcuts').to_string(index=False)}", flush=True
             )
 
 
@@ -116,7 +102,8 @@ def rare_lesions(seed: int) -> None:
         ).argmax(1)
         auroc = roc_auc_score([each.label for each in test], odds)
         print(
-            f"{name}: AUROC {auroc:.3f}; without its lesion, {np.mean(normal == 0):.0%} of positive bags turn negative; {fitted.record['seconds']:.0f} s",
+            f"{name}: AUROC {auroc:.3f}; without its lesion, {np.mean(normal == 0):.0%} of positive bags turn negative;"
+            f" {fitted.record['seconds']:.0f} s",
             flush=True,
         )
 

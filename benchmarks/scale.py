@@ -18,14 +18,13 @@ def small_slides(folder: Path, count: int) -> dict[str, object]:
     """Crops of 4 × 3 patches from a few synthetic sections."""
     random, rows = np.random.default_rng(0), []
     sections = [
-        paint_section(["Inflammatory", "Neoplastic"][: 1 + at % 2], 0.5, random).pixels for at in range(20)
+        paint_section(["Connective", "Neoplastic" if at % 2 else "Inflammatory"], 0.5, random).pixels
+        for at in range(20)
     ]
     for at in range(count):
         x, y = random.integers((300, 400), (1200, 700))
         write_svs(folder / f"{at}.svs", sections[at % 20][y : y + 672, x : x + 896], mpp=0.5, levels=(1, 4))
-        rows.append(
-            {"path": f"{at}.svs", "label": "ab"[at % 2], "time": random.exponential(30), "event": at % 3 > 0}
-        )
+        rows.append({"path": f"{at}.svs", "label": "ab"[at % 2], "time": random.exponential(30), "event": at % 3 > 0})
     pd.DataFrame(rows).to_csv(folder / "samples.tsv", sep="\t", index=False)
     return {
         "samples": "samples.tsv",
@@ -50,10 +49,7 @@ if __name__ == "__main__":
         config = {"slides": small_slides, "bags": imported_bags}[options.kind](folder, options.count)
         steps = {
             "dry run": "-n",
-            **{
-                stage: stage
-                for stage in ("tiles", "features", "concepts", "train", "explain", "cohort", "report")
-            },
+            **{stage: stage for stage in ("tiles", "features", "concepts", "train", "explain", "cohort", "report")},
             "no-op": "all",
         }
         for step, argument in steps.items():

@@ -52,17 +52,9 @@ def config_reference() -> str:
                     if field.default in (None, [], {}, "")
                     else f"`{json.dumps(field.default)}`"
                 )
-                choices = (
-                    f" One of {', '.join(f'`{each}`' for each in schema['enum'])}."
-                    if "enum" in schema
-                    else ""
-                )
+                choices = f" One of {', '.join(f'`{each}`' for each in schema['enum'])}." if "enum" in schema else ""
                 rows.append(f"| `{name}` | {default.replace(chr(34), '')} | {field.description}{choices} |")
-        lines += (
-            ["| Key | Default | Meaning |", "|---|---|---|", *rows]
-            if rows
-            else ["It has no keys of its own."]
-        )
+        lines += ["| Key | Default | Meaning |", "|---|---|---|", *rows] if rows else ["It has no keys of its own."]
     lines += [
         "",
         "## Backbone presets",

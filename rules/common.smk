@@ -1,10 +1,12 @@
-"""The plan of this run, and the helpers that turn it into jobs."""
+# The plan of this run, and the helpers that turn it into jobs.
 
 import json
 import re
 import shlex
 import sys
 from pathlib import Path
+
+from snakemake.cli import get_argument_parser
 
 import pipeline_lib
 from pipeline_lib.study.config import parse_config
@@ -14,12 +16,6 @@ from pipeline_lib.study.planning import make_plan
 from pipeline_lib.study.published import withdraw_outdated
 from pipeline_lib.study.resources import Requests
 
-# What `--forcerun <stage>` runs again, beyond the batches and fits that the plan lists.
-WORKERS = {
-    "concepts": {"assign_concepts"},
-    "explain": {"score_sub_bags", "draw_heatmaps"},
-    "report": {"slide_views"},
-}
 FINAL_RESULTS = []
 NO_JOBS = "(?!)"
 ENVIRONMENT = str(pipeline_lib.root() / "envs" / "slidelogic.yaml")
@@ -29,16 +25,14 @@ def plan_of_this_run():
     """Jobs on the cluster read the plan that Snakemake saved, so editing the study cannot confuse a running one."""
     if not workflow.is_main_process:
         return Plan.load(Path(config.get("results", "results")))
-    asked = workflow.dag_settings
-    targets = [] if asked is None else list(asked.targets)
-    forced = set()
-    if asked is not None:
-        forced = {*asked.forcerun, *(targets if asked.forcetargets else [])}
-        asked.forcerun = {*asked.forcerun, *(name for stage in forced for name in WORKERS.get(stage, []))}
-        # Days of embedding are repeated only when asked for by name.
-        forced |= {"tiles", "concepts", "train"} if asked.forceall else set()
+    # Snakemake tells a workflow its targets only after parsing it, and here they decide what is validated.
+    asked, _ = get_argument_parser().parse_known_args(sys.argv[1:] if "snakemake" in sys.argv[0] else [])
+    targets = list(asked.targets or [])
+    named = {*(asked.forcerun or []), *(targets if asked.force else [])}
+    # Days of embedding are repeated only when asked for by name.
+    forced = named | ({"tiles", "concepts", "train"} if asked.forceall else set())
     try:
-        return make_plan(parse_config(config), targets=[*targets, *(forced if targets else [])], forced=forced)
+        return make_plan(parse_config(config), targets=[*targets, *(named if targets else [])], forced=forced)
     except StudyError as error:
         sys.exit(str(error))
 
@@ -55,6 +49,17 @@ def begin(log):
 
 # `onstart:` is ignored in a module, and a study folder uses this workflow as one.
 workflow._onstart = begin
+
+
+def forcing(stage, *workers):
+    """An input function without files. It makes `--forcerun <stage>` reach the rules that do the stage's work."""
+
+    def force(wildcards):
+        if stage in PLAN.forced:
+            workflow.dag.forcerules.update(rule for rule in workflow.rules if rule.name.endswith(workers))
+        return []
+
+    return force
 
 
 class Command:

@@ -135,6 +135,7 @@ rule assign_concepts:
 rule tabulate_concepts:
     input:
         ASSIGNING.files,
+        forcing("concepts", "fit_concepts", "fit_cell_classifier", "assign_concepts"),
     output:
         published("concepts", "concepts"),
     log:

@@ -51,7 +51,9 @@ rule draw_heatmaps:
 
 rule audit_shortcuts:
     input:
-        AUDITING.each(lambda model, name: PLAN.shard_files("sub_bags", model, name) + PLAN.shard_files("heatmaps", model)),
+        AUDITING.each(
+            lambda model, name: PLAN.shard_files("sub_bags", model, name) + PLAN.shard_files("heatmaps", model)
+        ),
     output:
         AUDITING.output,
     log:
@@ -77,6 +79,7 @@ rule explain:
         SCORING.files,
         HEATMAPS.files,
         AUDITING.files,
+        forcing("explain", "score_sub_bags", "draw_heatmaps"),
     output:
         published("explain", *(["rules", "cohort_rules"] if PLAN.models else [])),
         str(PLAN.vectors),

@@ -33,10 +33,17 @@ rule report:
         COHORT.files,
         VIEWING.files,
         DRAWING.files,
+        forcing("report", "slide_views"),
     output:
         published("report"),
         page=report(PAGE, caption="../workflow/captions/report.rst", category="report", labels={"page": "report"}),
-        figures=report(directory(PLAN.results / "figures"), patterns=["{figure}.svg"], caption="../workflow/captions/figure.rst", category="figures", labels={"figure": "{figure}"}),
+        figures=report(
+            directory(PLAN.results / "figures"),
+            patterns=["{figure}.svg"],
+            caption="../workflow/captions/figure.rst",
+            category="figures",
+            labels={"figure": "{figure}"},
+        ),
     log:
         stage_log("report"),
     conda:

@@ -11,7 +11,9 @@ TRAINING = Jobs(
     final=True,
 )
 ENSEMBLES = [] if all(sample.cross_validated for sample in PLAN.samples) else PLAN.models
-PREDICTING = Jobs("predict_others", {PLAN.predictions(model): {"model": model} for model in ENSEMBLES}, REQUESTS.inference)
+PREDICTING = Jobs(
+    "predict_others", {PLAN.predictions(model): {"model": model} for model in ENSEMBLES}, REQUESTS.inference
+)
 TRAIN = stage_job("train", "train")
 
 
@@ -64,6 +66,7 @@ rule train:
         FEATURES.files,
         TRAINING.files,
         PREDICTING.files,
+        forcing("train", "train_fold"),
     output:
         published("train", *(["predictions", "metrics"] if PLAN.models else [])),
     log:

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+os.environ["OPENCV_FOR_THREADS_NUM"] = "1"  # it would start one thread per core of the node, whatever the job was given
+
 # Under --sdm conda the package is not installed. Load it alone, without the packages that lie beside it.
 _home = Path(__file__).resolve().parent.parent
 _package = _home.parent if _home.name == "_bundle" else _home / "pipeline_lib"
@@ -32,6 +34,7 @@ def run(work: Callable[..., None]) -> None:
     handlers: list[Any] = [logging.StreamHandler(), logging.FileHandler(given.log, "w", "utf-8")]
     logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=handlers)
     logging.getLogger("pipeline_lib").setLevel(logging.INFO)
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # a broken slide gets one line of ours
     started = time.monotonic()
     try:
         work(Plan.load(given.results), **given.arguments)

@@ -13,7 +13,7 @@ from pipeline_lib.geometry.patches import Patches
 
 @cache
 def _section(mpp):
-    return paint_section(["Neoplastic", "Inflammatory"], mpp, np.random.default_rng(0)).pixels
+    return paint_section(["Connective", "Neoplastic", "Inflammatory"], mpp, np.random.default_rng(0)).pixels
 
 
 def section(mpp=0.5):

@@ -58,16 +58,11 @@ class Study:
 
     def table(self, name):
         return pd.read_csv(
-            self.folder / "results" / "tables" / f"{name}.tsv",
-            sep="\t",
-            keep_default_na=False,
-            na_values=[""],
+            self.folder / "results" / "tables" / f"{name}.tsv", sep="\t", keep_default_na=False, na_values=[""]
         )
 
     def tables(self):
-        return {
-            path.name: path.read_text() for path in (self.folder / "results" / "tables").glob("[!.]*.tsv")
-        }
+        return {path.name: path.read_text() for path in (self.folder / "results" / "tables").glob("[!.]*.tsv")}
 
     def edit_sheet(self, change):
         sheet = pd.read_csv(self.folder / "samples.tsv", sep="\t", dtype=str, keep_default_na=False)
@@ -88,13 +83,11 @@ class Study:
 def slide_study(folder, count=12, **config):
     """Slides of 6 × 4 small patches, with cells; the odd ones hold tumour."""
     random, rows = np.random.default_rng(0), []
-    sections = [paint_section(["Inflammatory", "Neoplastic"][: 1 + at], 1.0, random) for at in range(2)]
+    sections = [paint_section(["Connective", "Inflammatory", "Neoplastic"][: 2 + at], 1.0, random) for at in range(2)]
     (folder / "cells").mkdir(parents=True)
     for at in range(count):
         section, (x, y) = sections[at % 2], random.integers((200, 250), (260, 330))
-        write_svs(
-            folder / f"s{at}.svs", section.pixels[y : y + 256, x : x + 768], mpp=1.0, tile=64, levels=(1, 4)
-        )
+        write_svs(folder / f"s{at}.svs", section.pixels[y : y + 256, x : x + 768], mpp=1.0, tile=64, levels=(1, 4))
         cells = pd.DataFrame(section.cells, columns=["x", "y", "class"]).eval(f"x = x - {x}\ny = y - {y}")
         cells.query("0 <= x < 768 and 0 <= y < 256").to_csv(folder / "cells" / f"s{at}.csv", index=False)
         rows.append(

@@ -13,10 +13,10 @@ from pipeline_lib.geometry.annotations import read_annotations
 from pipeline_lib.slides.isolation import isolated
 from pipeline_lib.slides.slide import open_slide
 from pipeline_lib.slides.source import Header
-from pipeline_lib.slides.tissue import refuse_fluorescence
+from pipeline_lib.slides.tiling import lacks_only_scale
 from pipeline_lib.study.backbones import backbone_for
 from pipeline_lib.study.errors import StudyError, refuse
-from pipeline_lib.study.files import write_json
+from pipeline_lib.study.files import in_units, write_json
 from pipeline_lib.study.plan import Plan
 from pipeline_lib.study.samples import Sample
 
@@ -55,8 +55,7 @@ def _header_reader() -> Any:
 def _read_header(sample: Sample) -> Header | OSError:
     try:
         with open_slide(sample.files["path"], mpp=sample.mpp) as slide:
-            if slide.header.mpp is None:  # a scale is not worth asking for if the slide is of no use anyway
-                refuse_fluorescence(slide.overview().pixels)
+            lacks_only_scale(slide)
             return slide.header
     except OSError as error:
         return error
@@ -67,18 +66,12 @@ def _annotation_problems(plan: Plan, headers: dict[str, Header]) -> list[str]:
     for name, settings in plan.config.concepts.items():
         if settings.source != "annotations" or "concepts" not in plan.stages:
             continue
-        files = {
-            slide: file
-            for slide in headers
-            if (file := plan.by_id[slide].files.get(settings.file_column or ""))
-        }
+        files = {slide: file for slide in headers if (file := plan.by_id[slide].files.get(settings.file_column or ""))}
         for slide in list(files)[:: math.ceil(len(files) / ANNOTATION_FILES) or 1]:
             try:
                 path = Path(files[slide])
                 check_groups(
-                    read_annotations(
-                        path, headers[slide].frame, origin=settings.origin, classes=settings.classes
-                    ),
+                    read_annotations(path, headers[slide].frame, origin=settings.origin, classes=settings.classes),
                     settings,
                     path,
                 )
@@ -103,14 +96,10 @@ def _estimate(plan: Plan, headers: list[Header]) -> str:
     tiles, features = plan.config.tiles, plan.config.features
     area = sum(header.bounds[2] * header.bounds[3] * (header.mpp or 0) ** 2 for header in headers)
     most = area / (tiles.patch_um * (1 - tiles.overlap)) ** 2
-    gigabytes = most * backbone_for(features).width * 2 * (1 + features.grid * GRID_CELLS) / 1e9
-    free = (
-        shutil.disk_usage(
-            next(folder for folder in plan.features_folder.absolute().parents if folder.exists())
-        ).free
-        / 1e9
-    )
-    if TYPICAL_TISSUE_SHARE * gigabytes > free:
+    size = most * backbone_for(features).width * 2 * (1 + features.grid * GRID_CELLS)
+    free = shutil.disk_usage(next(folder for folder in plan.features_folder.absolute().parents if folder.exists())).free
+    if TYPICAL_TISSUE_SHARE * size > free:
         logging.warning("The features may not fit on the disk. Free some space, or set features.folder.")
-    usual = f"{TYPICAL_TISSUE_SHARE * most:,.0f} patches and {TYPICAL_TISSUE_SHARE * gigabytes:.2g} GB"
-    return f": about {usual} of disk if {TYPICAL_TISSUE_SHARE:.0%} is tissue, at most {most:,.0f} and {gigabytes:.2g} GB ({free:,.0f} GB is free)"
+    usual = f"{TYPICAL_TISSUE_SHARE * most:,.0f} patches and {in_units(TYPICAL_TISSUE_SHARE * size)} of disk"
+    limit = f"at most {most:,.0f} and {in_units(size)}"
+    return f": about {usual} if {TYPICAL_TISSUE_SHARE:.0%} is tissue, {limit} ({in_units(free)} is free)"

@@ -15,9 +15,7 @@ def slurm_warnings(profile: Path) -> list[str]:
     if not (profile.exists() and shutil.which("scontrol")):
         return []
     settings = yaml.safe_load(profile.read_bytes())
-    return profile_warnings(
-        settings, _ask("scontrol", "show", "config"), _ask("sinfo", "-h", "-o", "%R").split()
-    )
+    return profile_warnings(settings, _ask("scontrol", "show", "config"), _ask("sinfo", "-h", "-o", "%R").split())
 
 
 def _ask(*command: str) -> str:
@@ -31,14 +29,13 @@ def profile_warnings(profile: dict[str, Any], cluster_config: str, partitions: l
     warnings = []
     if profile.get("slurm-status-command") != "squeue":
         warnings.append(
-            "slurm/config.yaml: with sacct, a cancelled job is waited for without end. Set slurm-status-command: squeue."
+            "slurm/config.yaml: with sacct, a cancelled job is waited for without end. Set slurm-status-command:"
+            " squeue."
         )
-    elif (age := re.search(r"MinJobAge\s*=\s*(\d+)", cluster_config)) and 0 < int(
-        age[1]
-    ) <= SLOWEST_POLL_SECONDS:
+    elif (age := re.search(r"MinJobAge\s*=\s*(\d+)", cluster_config)) and 0 < int(age[1]) <= SLOWEST_POLL_SECONDS:
         warnings.append(
-            f"Slurm forgets finished jobs after {age[1]} s (MinJobAge), and Snakemake may then wait for them without end. "
-            "Ask your administrator for 300 s or more."
+            f"Slurm forgets finished jobs after {age[1]} s (MinJobAge), and Snakemake may then wait for them without"
+            " end. Ask your administrator for 300 s or more."
         )
     requests = [profile.get("default-resources", {}), *profile.get("set-resources", {}).values()]
     wanted = {
@@ -48,7 +45,5 @@ def profile_warnings(profile: dict[str, Any], cluster_config: str, partitions: l
         for name in str(request.get("slurm_partition", "")).split(",")
     }
     for name in sorted(wanted - {"", *partitions}) if partitions else []:
-        warnings.append(
-            f'slurm/config.yaml: this cluster has no partition "{name}". It has {", ".join(partitions)}.'
-        )
+        warnings.append(f'slurm/config.yaml: this cluster has no partition "{name}". It has {", ".join(partitions)}.')
     return warnings

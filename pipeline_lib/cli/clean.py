@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline_lib.cli.status import disk_use, in_units
+from pipeline_lib.cli.status import disk_use
 from pipeline_lib.study.config import read_config
 from pipeline_lib.study.errors import StudyError
-from pipeline_lib.study.files import UNFINISHED, remove
+from pipeline_lib.study.files import UNFINISHED, in_units, remove
 from pipeline_lib.study.plan import Plan
 from pipeline_lib.study.planning import make_plan
 
@@ -17,9 +17,7 @@ DIGEST = "[0-9a-f]" * 12
 def clean_results(configfile: Path, *, delete: bool = False) -> None:
     plan = make_plan(read_config(configfile))
     if delete and any(Path(".snakemake/locks").glob("*")):
-        raise StudyError(
-            'Snakemake is running here, or was killed. Wait for it, or run "snakemake --unlock".'
-        )
+        raise StudyError('Snakemake is running here, or was killed. Wait for it, or run "snakemake --unlock".')
     sizes = {path: disk_use(path) for path in sorted(set(orphans(plan)))}
     for path, size in sizes.items():
         print(f"{in_units(size):>10}  {path}")
@@ -44,16 +42,10 @@ def orphans(plan: Plan) -> Iterator[Path]:
     own_features = plan.config.features.folder is None
     for kind in (*KEYED, "tiles", "manifests", "vectors", *["features"] * own_features):
         for path in (
-            path
-            for ending in ("", ".json", ".npz")
-            for path in (plan.results / kind).glob(f"*{DIGEST}{ending}")
+            path for ending in ("", ".json", ".npz") for path in (plan.results / kind).glob(f"*{DIGEST}{ending}")
         ):
             yield from path.glob(f"{UNFINISHED}*") if path in wanted else [path]
-    kept = {
-        plan.tiles_file(slide, ending)
-        for slide in plan.by_id
-        for ending in (".json", ".npz", ".jpg", ".qc.jpg")
-    }
+    kept = {plan.tiles_file(slide, ending) for slide in plan.by_id for ending in (".json", ".npz", ".jpg", ".qc.jpg")}
     kept |= {path for slide in plan.by_id for path in (plan.store(slide), plan.failure(slide))}
     per_slide = [plan.tiles_folder, *[plan.features_folder] * own_features]
     for name in (name for name in plan.config.concepts if f"cells/{name}" in plan.keys):

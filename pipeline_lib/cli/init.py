@@ -22,9 +22,7 @@ def init_study(folder: Path, *, demo: bool = False) -> None:
         shutil.copyfile(source, folder / name)
     if demo:
         write_demo(folder / "resources" / "demo")
-    print(
-        f"Wrote {folder}. There, {'' if demo else 'list your slides in config/samples.tsv and '}run: snakemake"
-    )
+    print(f"Wrote {folder}. There, {'' if demo else 'list your slides in config/samples.tsv and '}run: snakemake")
 
 
 def write_demo(folder: Path, *, slides: int = 60, rule: str | None = None, seed: int = 0) -> None:

@@ -11,9 +11,7 @@ from pipeline_lib.study.errors import StudyError
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "slidelogic", description="Set up and look after a study. Snakemake runs it."
-    )
+    parser = argparse.ArgumentParser("slidelogic", description="Set up and look after a study. Snakemake runs it.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="command")
 
@@ -21,9 +19,7 @@ def _parser() -> argparse.ArgumentParser:
         own = commands.add_parser(name, help=text, description=text)
         own.set_defaults(function=function)
         if in_study:
-            own.add_argument(
-                "--configfile", type=Path, default=Path("config/config.yaml"), help="default: %(default)s"
-            )
+            own.add_argument("--configfile", type=Path, default=Path("config/config.yaml"), help="default: %(default)s")
         return own
 
     init = command("init", "init:init_study", "Write a study folder in which plain `snakemake` works.")
@@ -33,33 +29,22 @@ def _parser() -> argparse.ArgumentParser:
     demo = command("demo", "init:write_demo", "Generate synthetic slides and their sheet.")
     demo.add_argument("folder", type=Path)
     demo.add_argument("--slides", type=int, default=60)
-    demo.add_argument("--rule", help="the rule to plant, over Neoplastic and Inflammatory")
+    demo.add_argument("--rule", help="the rule to plant, over Connective, Neoplastic and Inflammatory")
     demo.add_argument("--seed", type=int, default=0)
 
-    sheet = command(
-        "sheet", "sheet:write_sheet", "Make a sample sheet from a folder of slides and a table of labels."
-    )
-    sheet.add_argument(
-        "folder", type=Path, help="searched, with its subfolders, for slides or else feature files"
-    )
+    sheet = command("sheet", "sheet:write_sheet", "Make a sample sheet from a folder of slides and a table of labels.")
+    sheet.add_argument("folder", type=Path, help="searched, with its subfolders, for slides or else feature files")
     sheet.add_argument("labels", type=Path, nargs="?")
-    sheet.add_argument(
-        "--id", dest="id_column", help="the column, by name or number, with slide or patient ids"
-    )
+    sheet.add_argument("--id", dest="id_column", help="the column, by name or number, with slide or patient ids")
     sheet.add_argument("--label", dest="label_column", default="label", help="the column with the class")
     sheet.add_argument("--output", type=Path, default=Path("config/samples.tsv"), help="default: %(default)s")
 
     command("status", "status:show_status", "Show progress, failures and disk use.", in_study=True)
-    clean = command(
-        "clean", "clean:clean_results", "List results that the study no longer uses.", in_study=True
-    )
+    clean = command("clean", "clean:clean_results", "List results that the study no longer uses.", in_study=True)
     clean.add_argument("--delete", action="store_true", help="delete them")
 
     export = command(
-        "export",
-        "export:export_results",
-        "Write features for another tool, or patches as images.",
-        in_study=True,
+        "export", "export:export_results", "Write features for another tool, or patches as images.", in_study=True
     )
     export.add_argument("layout", choices=["clam", "trident", "stamp", "patches"])
     export.add_argument("folder", type=Path)

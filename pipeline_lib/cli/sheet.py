@@ -17,9 +17,7 @@ from pipeline_lib.study.values import is_missing, name_key
 ID_COLUMNS = ("slide_id", "slide", "filename", "patient_id", "patient", "case_id", "id")
 
 
-def write_sheet(
-    folder: Path, labels: Path | None, *, id_column: str | None, label_column: str, output: Path
-) -> None:
+def write_sheet(folder: Path, labels: Path | None, *, id_column: str | None, label_column: str, output: Path) -> None:
     """A row of the table matches a slide whose name is its id, or starts with it, as TCGA's start with the patient."""
     if output.exists() and len(output.read_bytes().split(b"\n")) > 2:
         raise StudyError(f"{output}: it already lists slides. Move it away, or give --output.")
@@ -78,8 +76,7 @@ def _files(folder: Path) -> tuple[str, dict[str, Path]]:
 def _labels(path: Path, id_column: str | None, label_column: str) -> dict[str, tuple[str, dict[str, str]]]:
     """By id in lower case: the id as written, and its distinct labels."""
     *ids, label = (
-        int(name) if name.isdecimal() else name
-        for name in (*([id_column] if id_column else ID_COLUMNS), label_column)
+        int(name) if name.isdecimal() else name for name in (*([id_column] if id_column else ID_COLUMNS), label_column)
     )
     table = read_table(path, [*ids, label])
     column = next((name for name in ids if table.find(name) is not None), ids[0])

@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from pipeline_lib.study.config import read_config
+from pipeline_lib.study.files import in_units
 from pipeline_lib.study.plan import Plan
 from pipeline_lib.study.planning import features_outcome, make_plan, tiles_outcome, verdict
 
@@ -11,29 +12,19 @@ MOST_FAILURES = 30
 
 
 def disk_use(path: Path) -> int:
-    return sum(
-        file.lstat().st_size
-        for file in ([path] if not path.is_dir() else path.rglob("*"))
-        if not file.is_dir()
-    )
-
-
-def in_units(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+    return sum(file.lstat().st_size for file in ([path] if not path.is_dir() else path.rglob("*")) if not file.is_dir())
 
 
 def show_status(configfile: Path) -> None:
     plan = make_plan(read_config(configfile))
-    outcomes = {
-        slide: (found := features_outcome(plan, slide)) and verdict(plan, found) for slide in plan.by_id
-    }
+    outcomes = {slide: (found := features_outcome(plan, slide)) and verdict(plan, found) for slide in plan.by_id}
     statuses = Counter(found.get("status") for found in outcomes.values())
     failed = {slide: found for slide, found in outcomes.items() if found and found["status"] != "ok"}
-    checkpoints = [
-        path for model in plan.models for path in plan.checkpoints(model, repeats=plan.config.train.repeats)
-    ]
+    checkpoints = [path for model in plan.models for path in plan.checkpoints(model, repeats=plan.config.train.repeats)]
     progress = {
-        "tiles": f"{sum(bool(tiles_outcome(plan, slide)) for slide in plan.by_id)} of {len(plan.slide_keys['tiles'])} slides",
+        "tiles": (
+            f"{sum(bool(tiles_outcome(plan, slide)) for slide in plan.by_id)} of {len(plan.slide_keys['tiles'])} slides"
+        ),
         "features": f"{statuses['ok']} of {len(outcomes)} slides, {len(failed)} failed, {_state(plan, 'features')}",
         "concepts": _state(plan, "concepts"),
         "train": f"{sum(path.exists() for path in checkpoints)} of {len(checkpoints)} models, {_state(plan, 'train')}",

@@ -18,16 +18,7 @@ from pipeline_lib.cohort.survival import compare_survival, further_cox, kaplan_m
 from pipeline_lib.study.settings.analysis import CohortSettings
 
 SURVIVAL_COLUMNS = [
-    *(
-        "grouping",
-        "patients",
-        "events",
-        "hazard_ratio",
-        "z",
-        "p_logrank",
-        "p_permutation",
-        "p_permutation_adjusted",
-    ),
+    *("grouping", "patients", "events", "hazard_ratio", "z", "p_logrank", "p_permutation", "p_permutation_adjusted"),
     *("low", "high", "p_cox", "p_cox_one_sided", "p_proportional_hazards", "in_group", "cohort", "reason"),
 ]
 CLUSTER_COLUMNS = ["model", "map", "patient_id", "cluster", "positive_like", "label", "cohort", "pc1", "pc2"]
@@ -48,7 +39,7 @@ class Symbolic:
 
 @dataclass
 class CohortAnalysis:
-    """`patients` is indexed by id, with `label`, `fold`, `site`, `cohort`, `time` and `event`; `covariates` likewise."""
+    """Both tables are indexed by patient. `patients` has `label`, `fold`, `site`, `cohort`, `time` and `event`."""
 
     patients: pd.DataFrame
     covariates: pd.DataFrame
@@ -73,13 +64,8 @@ class CohortAnalysis:
             self._survival({"grouping": "label", "cohort": cohort}, patients)
 
     def add_symbolic(self, symbolic: Symbolic) -> None:
-        patients, names = (
-            self.patients.loc[symbolic.vectors.index],
-            {"model": symbolic.model, "map": symbolic.map},
-        )
-        facts = self.facts[f"{symbolic.model}/{symbolic.map}"] = {
-            "undetermined": len(self.patients) - len(patients)
-        }
+        patients, names = (self.patients.loc[symbolic.vectors.index], {"model": symbolic.model, "map": symbolic.map})
+        facts = self.facts[f"{symbolic.model}/{symbolic.map}"] = {"undetermined": len(self.patients) - len(patients)}
         if self.settings.only is not None:
             patients = patients[patients["label"] == self.settings.only]
         vectors, internal = symbolic.vectors.loc[patients.index], patients["cohort"].isna().to_numpy()
@@ -93,9 +79,7 @@ class CohortAnalysis:
                 )
             return
         patients = patients.assign(
-            cluster=found.clusters,
-            group=self._like(found.clusters, patients),
-            absent_concepts=symbolic.absent,
+            cluster=found.clusters, group=self._like(found.clusters, patients), absent_concepts=symbolic.absent
         )
         listed = patients.assign(
             **names,
@@ -118,9 +102,7 @@ class CohortAnalysis:
             clusters, (patients["label"] == self.positive).to_numpy(), counted, self.settings.positive_share
         )
 
-    def _stability(
-        self, names: dict[str, str], found: Clustering, patients: pd.DataFrame, plain: pd.DataFrame
-    ) -> None:
+    def _stability(self, names: dict[str, str], found: Clustering, patients: pd.DataFrame, plain: pd.DataFrame) -> None:
         variants = {f"k = {k}": found.by_k[k] for k in (found.k - 1, found.k + 1) if k in found.by_k}
         settings, internal = (
             self.settings.model_copy(update={"k": found.k, "max_k": 2}),
@@ -145,18 +127,10 @@ class CohortAnalysis:
                 "patients": len(members),
                 "positives": int((members["label"] == self.positive).sum()),
             }
-            rules = {
-                "rule": best.index[0],
-                "mean_score": best.iloc[0],
-                "next_rules": "; ".join(best.index[1:3]),
-            }
-            self.rows["cluster_rules"].append(
-                names | size | {"positive_like": bool(members["group"].iloc[0])} | rules
-            )
+            rules = {"rule": best.index[0], "mean_score": best.iloc[0], "next_rules": "; ".join(best.index[1:3])}
+            self.rows["cluster_rules"].append(names | size | {"positive_like": bool(members["group"].iloc[0])} | rules)
         compared = {name: self.covariates[name].loc[patients.index] for name in self.settings.compare}
-        for name, column in (
-            dict(patients[["label", "fold", "site", "absent_concepts"]].items()) | compared
-        ).items():
+        for name, column in (dict(patients[["label", "fold", "site", "absent_concepts"]].items()) | compared).items():
             if column.notna().any():
                 table = cross_table(patients["cluster"], column)
                 self.rows["cluster_associations"].append(names | {"column": name} | association(table))
@@ -180,19 +154,13 @@ class CohortAnalysis:
         self.rows["survival"].append(result)
         self._curves(names | {"by": "group"}, patients)
         if self.settings.adjust and not result["reason"]:
-            adjusted = further_cox(
-                patients, covariates=self.covariates.loc[patients.index, self.settings.adjust]
-            )
-            self.rows["cox"].append(
-                names | {"model": f"adjusted for {', '.join(self.settings.adjust)}"} | adjusted
-            )
+            adjusted = further_cox(patients, covariates=self.covariates.loc[patients.index, self.settings.adjust])
+            self.rows["cox"].append(names | {"model": f"adjusted for {', '.join(self.settings.adjust)}"} | adjusted)
         return result
 
     def _curves(self, names: dict[str, Any], patients: pd.DataFrame) -> None:
         for group, members in patients.groupby("group"):
-            self.rows["kaplan_meier"] += (
-                kaplan_meier(members).assign(**names, in_group=bool(group)).to_dict("records")
-            )
+            self.rows["kaplan_meier"] += kaplan_meier(members).assign(**names, in_group=bool(group)).to_dict("records")
 
     def _symbolic_survival(self, names: dict[str, Any], patients: pd.DataFrame) -> None:
         result, settings = self._survival(names, patients), self.settings
@@ -200,20 +168,12 @@ class CohortAnalysis:
         labelled = labelled.assign(group=labelled["label"] == self.positive)
         self._curves(names | {"by": "label"}, labelled)
         self.rows["cox"].append(
-            names
-            | {"model": "label, on the same patients"}
-            | compare_survival(labelled, direction=settings.direction)
+            names | {"model": "label, on the same patients"} | compare_survival(labelled, direction=settings.direction)
         )
         if result["reason"]:
             return
-        self.rows["cox"].append(
-            names | {"model": "stratified by label"} | further_cox(patients, by_label=True)
-        )
-        columns = (
-            patients["time"].to_numpy(float),
-            patients["event"].to_numpy(bool),
-            patients["group"].to_numpy(bool),
-        )
+        self.rows["cox"].append(names | {"model": "stratified by label"} | further_cox(patients, by_label=True))
+        columns = (patients["time"].to_numpy(float), patients["event"].to_numpy(bool), patients["group"].to_numpy(bool))
         test = permutation_test(
             *columns,
             pd.factorize(patients["label"])[0],
@@ -224,8 +184,7 @@ class CohortAnalysis:
         result["p_permutation"] = test.p
         counts, edges = np.histogram(test.null[np.isfinite(test.null)].round(6), bins=40)
         self.rows["permutation_null"] += [
-            names | {"z_from": low, "z_to": high, "draws": count}
-            for low, high, count in zip(edges, edges[1:], counts)
+            names | {"z_from": low, "z_to": high, "draws": count} for low, high, count in zip(edges, edges[1:], counts)
         ]
 
 

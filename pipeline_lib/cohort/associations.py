@@ -56,16 +56,8 @@ def compare_covariate(group: pd.Series, column: pd.Series) -> dict[str, Any]:
     else:
         table = pd.crosstab(group[known], column[known])
         test, p = (
-            ("Fisher", stats.fisher_exact(table).pvalue)
-            if table.shape == (2, 2)
-            else ("χ²", association(table)["p"])
+            ("Fisher", stats.fisher_exact(table).pvalue) if table.shape == (2, 2) else ("χ²", association(table)["p"])
         )
         commonest = column.mode()[0]
         summaries = [f"{(side == commonest).mean():.0%} {commonest}" for side in (inside, outside)]
-    return {
-        "patients": int(known.sum()),
-        "test": test,
-        "in_group": summaries[0],
-        "in_rest": summaries[1],
-        "p": p,
-    }
+    return {"patients": int(known.sum()), "test": test, "in_group": summaries[0], "in_rest": summaries[1], "p": p}

@@ -35,9 +35,7 @@ class Clustering:
         return self.by_k[self.k]
 
 
-def cluster_patients(
-    vectors: np.ndarray, fitted: np.ndarray, settings: CohortSettings, *, seed: int = 0
-) -> Clustering:
+def cluster_patients(vectors: np.ndarray, fitted: np.ndarray, settings: CohortSettings, *, seed: int = 0) -> Clustering:
     """Scaling, components and clusters are learnt from the rows marked `fitted`, and applied to the others."""
     rows = np.sort(np.random.default_rng(seed).permutation(np.flatnonzero(fitted))[:MOST_FITTED])
     distinct = len(np.unique(vectors[rows].round(9), axis=0))
@@ -46,9 +44,7 @@ def cluster_patients(
         raise CannotCluster(f"{len(rows)} patients with {distinct} distinct vectors are too few to cluster")
     spread = vectors[rows].std(axis=0)
     varying = spread > 1e-9
-    scaled = (vectors - vectors[rows].mean(axis=0))[:, varying] / (
-        spread[varying] if settings.standardise else 1
-    )
+    scaled = (vectors - vectors[rows].mean(axis=0))[:, varying] / (spread[varying] if settings.standardise else 1)
     # The queries span few dimensions, and rotating into those keeps every distance.
     components = PCA(svd_solver="full").fit(scaled[rows])
     points = components.transform(scaled)[:, components.explained_variance_ratio_ > 1e-12]
@@ -78,11 +74,9 @@ def cluster_patients(
 def positive_like(
     clusters: np.ndarray, positive: np.ndarray, counted: np.ndarray, share: float | None = None
 ) -> np.ndarray:
-    """Rows in a cluster whose `counted` patients are above `share` positive or, without it, have twice the cohort's odds."""
+    """Rows whose cluster's `counted` patients are above `share` positive or else have twice the cohort's odds."""
     size = clusters.max() + 1
-    positives, negatives = (
-        np.bincount(clusters[counted & side], minlength=size) for side in (positive, ~positive)
-    )
+    positives, negatives = (np.bincount(clusters[counted & side], minlength=size) for side in (positive, ~positive))
     if share is not None:
         return (positives > share * (positives + negatives))[clusters]
     return ((positives > 0) & (positives * negatives.sum() >= 2 * negatives * positives.sum()))[clusters]

@@ -15,9 +15,7 @@ def cox_z(time: np.ndarray, event: np.ndarray, groups: np.ndarray) -> np.ndarray
     order = np.lexsort((~event, time))
     time, event, groups = time[order], event[order], groups[:, order]
     deaths = np.flatnonzero(event)
-    first = np.searchsorted(
-        time, time[deaths]
-    )  # of those tied with each death; deaths sort before the censored
+    first = np.searchsorted(time, time[deaths])  # of those tied with each death; deaths sort before the censored
     tied = np.bincount(first)[first]
     share = (deaths - first) / tied
     before = np.pad(groups.cumsum(axis=1, dtype=np.int32), ((0, 0), (1, 0)))
@@ -68,9 +66,7 @@ def permutation_test(
             groups[:, strata == stratum] = random.permuted(groups[:, strata == stratum], axis=1)
         parts.append(cox_z(time, event, groups))
     null = np.concatenate(parts)
-    lower, upper = (
-        (1 + hits.sum()) / (1 + draws) for hits in (null <= observed + 1e-6, null >= observed - 1e-6)
-    )
+    lower, upper = ((1 + hits.sum()) / (1 + draws) for hits in (null <= observed + 1e-6, null >= observed - 1e-6))
     return PermutationTest(
         {"protective": lower, "harmful": upper}.get(direction, min(1.0, 2 * min(lower, upper))), null
     )

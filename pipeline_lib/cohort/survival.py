@@ -35,20 +35,22 @@ def compare_survival(patients: pd.DataFrame, *, direction: str = "two-sided") ->
     if group.all() or not group.any():
         return result | {"reason": "one of the two groups is empty"}
     if not np.isfinite(cox_z(time, event, group[None])[0]):
-        return result | {
-            "reason": "the Cox fit does not converge: one group has no event while the other is at risk"
-        }
+        return result | {"reason": "the Cox fit does not converge: one group has no event while the other is at risk"}
     data = pd.DataFrame({"time": time, "event": event, "group": group.astype(float)})
     try:
         fitter = _cox(data)
     except NoEstimate as error:
         return result | {"reason": str(error)}
     estimate = _estimate(fitter)
-    return result | estimate | {
-        "p_cox_one_sided": norm.sf(estimate["z"]) if direction == "harmful" else norm.cdf(estimate["z"]),
-        "p_logrank": logrank_test(time[group], time[~group], event[group], event[~group]).p_value,
-        "p_proportional_hazards": float(proportional_hazard_test(fitter, data, "rank").p_value[0]),
-    }  # fmt: skip
+    return (
+        result
+        | estimate
+        | {
+            "p_cox_one_sided": norm.sf(estimate["z"]) if direction == "harmful" else norm.cdf(estimate["z"]),
+            "p_logrank": logrank_test(time[group], time[~group], event[group], event[~group]).p_value,
+            "p_proportional_hazards": float(proportional_hazard_test(fitter, data, "rank").p_value[0]),
+        }
+    )
 
 
 def further_cox(
@@ -57,9 +59,7 @@ def further_cox(
     """The group's hazard ratio adjusted for covariates, over the patients who have them all, or within each label."""
     data = patients[["time", "event", "group"]].astype(float)
     if covariates is not None:
-        complete = covariates.set_axis(
-            [f"covariate{at}" for at in range(covariates.shape[1])], axis=1
-        ).dropna()
+        complete = covariates.set_axis([f"covariate{at}" for at in range(covariates.shape[1])], axis=1).dropna()
         complete = pd.get_dummies(complete, drop_first=True, dtype=float)
         data = data.join(complete.loc[:, complete.nunique() > 1], how="inner")
     if by_label:
@@ -67,10 +67,7 @@ def further_cox(
     try:
         if by_label and (data.groupby("label")["group"].nunique() < 2).all():
             raise NoEstimate("the groups are the labels, so nothing is left to compare within a label")
-        return _estimate(_cox(data, strata=["label"] if by_label else None)) | {
-            "patients": len(data),
-            "reason": "",
-        }
+        return _estimate(_cox(data, strata=["label"] if by_label else None)) | {"patients": len(data), "reason": ""}
     except NoEstimate as error:
         return {"patients": len(data), "reason": str(error)}
 
@@ -112,6 +109,4 @@ def kaplan_meier(patients: pd.DataFrame) -> pd.DataFrame:
         "low": low,
         "high": high,
     }
-    return pd.DataFrame(
-        curve | {name: fitter.event_table[name].to_numpy() for name in ("at_risk", "censored")}
-    )
+    return pd.DataFrame(curve | {name: fitter.event_table[name].to_numpy() for name in ("at_risk", "censored")})

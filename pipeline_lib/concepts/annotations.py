@@ -28,9 +28,7 @@ def assign(settings: AnnotationMap, slide: SlideInput) -> SlideConcepts:
     share = annotations.shares(slide.patches, target, without=among(annotations.groups, settings.exclude))
     if target and not share.any() and not annotations.shares(slide.patches, target).any():
         raise NoConcepts("its outlines touch no patch, so their scale, origin or file may be wrong")
-    codes = (share > settings.normal_below + TOLERANCE).astype(np.int16) + (
-        share >= settings.tumor_above - TOLERANCE
-    )
+    codes = (share > settings.normal_below + TOLERANCE).astype(np.int16) + (share >= settings.tumor_above - TOLERANCE)
     return _renamed(SlideConcepts(codes, LESION_CONCEPTS), settings)
 
 
@@ -40,9 +38,7 @@ def _renamed(concepts: SlideConcepts, settings: AnnotationMap) -> SlideConcepts:
 
 
 def read(settings: AnnotationMap | ClassifierMap, slide: SlideInput) -> Annotations:
-    return read_annotations(
-        slide.require_file(), slide.frame, origin=settings.origin, classes=settings.classes
-    )
+    return read_annotations(slide.require_file(), slide.frame, origin=settings.origin, classes=settings.classes)
 
 
 def check_groups(annotations: Annotations, settings: AnnotationMap, file: Path) -> None:
@@ -53,9 +49,7 @@ def check_groups(annotations: Annotations, settings: AnnotationMap, file: Path) 
         )
 
 
-def largest_group(
-    annotations: Annotations, patches: Patches, settings: AnnotationMap | ClassifierMap
-) -> SlideConcepts:
+def largest_group(annotations: Annotations, patches: Patches, settings: AnnotationMap | ClassifierMap) -> SlideConcepts:
     cut_out = among(annotations.groups, settings.exclude)
     groups = [group for group in annotations.groups if group not in cut_out]
     named = dict(zip(groups, new_names(groups, settings)))
@@ -66,9 +60,7 @@ def largest_group(
     ]
     if settings.background:
         names.append(settings.background)
-        marked = (
-            annotations.shares(patches, annotations.groups) if annotations.groups else np.zeros(len(patches))
-        )
+        marked = annotations.shares(patches, annotations.groups) if annotations.groups else np.zeros(len(patches))
         shares.append(1 - marked)
     if not names:
         raise NoConcepts("its annotation file outlines nothing")

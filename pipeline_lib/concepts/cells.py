@@ -26,16 +26,12 @@ def vote(cells: Cells, patches: Patches, settings: CellVote) -> SlideConcepts:
     cell, patch = patches.containing(cells.points)
     on_tissue = np.count_nonzero(np.bincount(cell)) / max(1, len(cells.points))
     if len(cells.points) >= JUDGED_FROM_CELLS and on_tissue < 0.5:
-        raise NoConcepts(
-            f"only {on_tissue:.0%} of its cells lie on tissue, so their scale, origin or file is wrong"
-        )
+        raise NoConcepts(f"only {on_tissue:.0%} of its cells lie on tissue, so their scale, origin or file is wrong")
     classes = SlideConcepts(cells.codes, cells.names).recoded(new_names(cells.names, settings))
     if not classes.names:
         raise NoConcepts("it has no cells")
     code, count = classes.codes[cell], len(classes.names)
-    votes = np.bincount((patch * count + code)[code != NONE], minlength=len(patches) * count).reshape(
-        -1, count
-    )
+    votes = np.bincount((patch * count + code)[code != NONE], minlength=len(patches) * count).reshape(-1, count)
     most = votes.max(axis=1)
     enough = (most >= settings.min_count) & (most >= settings.min_share * votes.sum(axis=1) - 1e-9)
     return SlideConcepts(np.where(enough, votes.argmax(axis=1), NONE), classes.names)

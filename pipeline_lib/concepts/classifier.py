@@ -23,7 +23,8 @@ def fit(
     names = np.unique(labels).tolist()
     if len(names) < 2:
         raise StudyError(
-            f"config, concepts: a classifier needs two classes, and the annotations give {listing(names) or 'none'}. Set background."
+            f"config, concepts: a classifier needs two classes, and the annotations give {listing(names) or 'none'}."
+            " Set background."
         )
     return _train(features, labels), {"names": names, "scores": _held_out_scores(features, labels, patients)}
 
@@ -38,13 +39,9 @@ def _examples(
             given = annotations.largest_group(
                 annotations.read(settings, slide), slide.patches, settings.model_copy(update={"rename": {}})
             )
-            for code in np.unique(
-                given.codes[given.codes != NONE]
-            ):  # by class, so that small lesions stay in
+            for code in np.unique(given.codes[given.codes != NONE]):  # by class, so that small lesions stay in
                 rows = np.sort(
-                    random.permutation(np.flatnonzero(given.codes == code))[
-                        : max(1, each // len(given.names))
-                    ]
+                    random.permutation(np.flatnonzero(given.codes == code))[: max(1, each // len(given.names))]
                 )
                 features.append(slide.store.array()[rows])
                 labels += [given.names[code]] * len(rows)
@@ -79,10 +76,6 @@ def _held_out_scores(features: np.ndarray, labels: np.ndarray, patients: np.ndar
     for train, test in GroupKFold(count).split(features, groups=patients):
         names = np.unique(labels[train])
         model = _train(features[train], labels[train]) if len(names) > 1 else None
-        predicted[test] = names[
-            (features[test] @ model["weights"] + model["bias"]).argmax(axis=1) if model else 0
-        ]
-    recalls = {
-        f"recall of {name}": float(np.mean(predicted[labels == name] == name)) for name in np.unique(labels)
-    }
+        predicted[test] = names[(features[test] @ model["weights"] + model["bias"]).argmax(axis=1) if model else 0]
+    recalls = {f"recall of {name}": float(np.mean(predicted[labels == name] == name)) for name in np.unique(labels)}
     return {"accuracy": float(np.mean(predicted == labels)), **recalls, "patches": len(labels)}

@@ -13,9 +13,7 @@ from pipeline_lib.study.settings.concepts import ClusterMap
 COMPONENTS, MOST_ROWS = 64, 50_000
 
 
-def fit(
-    settings: ClusterMap, slides: Sequence[SlideInput], seed: int
-) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def fit(settings: ClusterMap, slides: Sequence[SlideInput], seed: int) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     from sklearn.cluster import KMeans
     from sklearn.decomposition import PCA
 
@@ -30,10 +28,7 @@ def fit(
     basis = PCA(min(COMPONENTS, *features.shape), random_state=seed).fit(features).components_
     found = KMeans(settings.count, n_init=10, random_state=seed).fit(features @ basis.T)
     centres = (
-        found.cluster_centers_[
-            np.argsort(-np.bincount(found.labels_, minlength=settings.count), kind="stable")
-        ]
-        @ basis
+        found.cluster_centers_[np.argsort(-np.bincount(found.labels_, minlength=settings.count), kind="stable")] @ basis
     )
     # The nearest centre is the one with the largest x·c − |c|²/2.
     arrays = on_raw_features(centres.T, -(centres**2).sum(axis=1) / 2, mean, spread)

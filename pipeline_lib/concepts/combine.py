@@ -14,7 +14,6 @@ def assign(settings: CombinedMap, slide: SlideInput) -> SlideConcepts:
     )
     final = new_names(pairs, settings)
     kept = [
-        new if not settings.keep or among([old, new or old], settings.keep) else None
-        for old, new in zip(pairs, final)
+        new if not settings.keep or among([old, new or old], settings.keep) else None for old, new in zip(pairs, final)
     ]
     return SlideConcepts(codes, pairs).recoded(kept)

@@ -33,9 +33,7 @@ def run_detector(settings: CellMap, slide: Path, frame: Frame, *, threads: int =
     with tempfile.TemporaryDirectory() as out:
         values = {"slide": slide.absolute(), "out": out, "mpp": frame.mpp, "threads": threads}
         values["magnification"] = round(frame.magnification or 0)
-        arguments = [
-            re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), part) for part in template
-        ]
+        arguments = [re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), part) for part in template]
         try:
             subprocess.run(arguments, check=True, stdin=subprocess.DEVNULL)
         except FileNotFoundError:
@@ -53,6 +51,4 @@ def run_detector(settings: CellMap, slide: Path, frame: Frame, *, threads: int =
             raise StudyError(
                 f'{slide}: the command wrote {len(results)} files like "{settings.output}". Set the map\'s output.'
             )
-        return read_cells(
-            results[0], frame, origin=settings.origin, classes=settings.classes, scale=settings.scale
-        )
+        return read_cells(results[0], frame, origin=settings.origin, classes=settings.classes, scale=settings.scale)

@@ -15,8 +15,7 @@ def assign(settings: MapSettings, slide: SlideInput) -> SlideConcepts:
     weights, bias, names = slide.fitted["weights"], slide.fitted["bias"], slide.fitted.facts["names"]
     features = slide.store.array()
     chunks = (
-        features[start : start + ROWS_AT_ONCE].astype(np.float32)
-        for start in range(0, len(features), ROWS_AT_ONCE)
+        features[start : start + ROWS_AT_ONCE].astype(np.float32) for start in range(0, len(features), ROWS_AT_ONCE)
     )
     codes = np.concatenate([(chunk @ weights + bias).argmax(axis=1) for chunk in chunks])
     return SlideConcepts(codes, names).recoded(new_names(names, settings))

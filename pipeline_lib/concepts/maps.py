@@ -30,9 +30,7 @@ class SlideConcepts:
     def recoded(self, new_names: Sequence[str | None], order: list[str] | None = None) -> "SlideConcepts":
         """Give each name a new one. Equal names merge, and None drops."""
         order = order or natural_order(name for name in new_names if name is not None)
-        table = np.array(
-            [order.index(name) if name in order else NONE for name in new_names] + [NONE], np.int16
-        )
+        table = np.array([order.index(name) if name in order else NONE for name in new_names] + [NONE], np.int16)
         return SlideConcepts(table[self.codes], order)
 
     def counts(self) -> np.ndarray:
@@ -92,8 +90,7 @@ class ConceptMap:
     def counts(self, slide: str) -> dict[str, int]:
         """Patches of each concept that the slide has."""
         own = {
-            self._spelling[name]: count
-            for name, count in zip(self.facts[slide]["names"], self.facts[slide]["counts"])
+            self._spelling[name]: count for name, count in zip(self.facts[slide]["names"], self.facts[slide]["counts"])
         }
         return {name: own[name] for name in self.names if own.get(name)}
 

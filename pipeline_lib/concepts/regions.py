@@ -19,18 +19,14 @@ def assign(settings: RegionMap, slide: SlideInput) -> SlideConcepts:
         raise StudyError('A border in microns needs each slide\'s scale. Give the sheet an "mpp" column.')
     if (parent.codes == NONE).all():
         raise NoConcepts(f'it has none in the map "{settings.map}"')
-    tumour = np.isin(
-        parent.codes, [parent.names.index(name) for name in among(parent.names, settings.target)]
-    )
+    tumour = np.isin(parent.codes, [parent.names.index(name) for name in among(parent.names, settings.target)])
     if settings.smooth:
         tumour = smoothed(tumour, patches)
     # Patch sides are rounded to whole pixels, which must not cost a border its last row.
     distance, _ = KDTree(patches.coords[tumour]).query(
         patches.coords, distance_upper_bound=1.01 * settings.border_um / mpp + 1e-6
     )
-    return SlideConcepts(tumour + np.isfinite(distance).astype(np.int16), REGIONS).recoded(
-        new_names(REGIONS, settings)
-    )
+    return SlideConcepts(tumour + np.isfinite(distance).astype(np.int16), REGIONS).recoded(new_names(REGIONS, settings))
 
 
 def smoothed(tumour: np.ndarray, patches: Patches) -> np.ndarray:

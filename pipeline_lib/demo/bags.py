@@ -55,16 +55,13 @@ def write_bags(folder: Path, bags: Sequence[PlantedBag], *, seed: int = 0) -> Pa
             file["features"], file["coords"] = bag.features, coords
             file["coords"].attrs["patch_size_level0"] = SIDE
         write_table(
-            folder / "concepts" / f"{name}.tsv",
-            pd.DataFrame(coords, columns=["x", "y"]).assign(concept=bag.concepts),
+            folder / "concepts" / f"{name}.tsv", pd.DataFrame(coords, columns=["x", "y"]).assign(concept=bag.concepts)
         )
         files = {"features": f"features/{name}.h5", "concepts": f"concepts/{name}.tsv"}
         survival = {
             "time": round(random.exponential(30 if bag.positive else 60), 1),
             "event": int(random.random() < 0.7),
         }
-        rows.append(
-            {"slide_id": name, "label": "positive" if bag.positive else "negative", **files, **survival}
-        )
+        rows.append({"slide_id": name, "label": "positive" if bag.positive else "negative", **files, **survival})
     write_table(folder / "samples.tsv", pd.DataFrame(rows))
     return folder / "samples.tsv"

@@ -1,6 +1,6 @@
 """Paint something like an H&E section: stroma, nests of tumour and lymphoid aggregates on glass."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -34,62 +34,50 @@ class Section:
     cells: list[tuple[float, float, str]]
 
 
-def paint_section(present: Collection[str], mpp: float, random: np.random.Generator) -> Section:
-    """Stroma is always there; `present` names the other tissues."""
-    regions = {
-        name: shapely.transform(shape, lambda xy: xy / mpp)
-        for name, shape in _layout(present, random).items()
-    }
+def paint_section(present: Sequence[str], mpp: float, random: np.random.Generator) -> Section:
+    """The first tissue of `present` fills the section, and the others are islands in it."""
+    regions = {name: shapely.transform(shape, lambda xy: xy / mpp) for name, shape in _layout(present, random).items()}
     size = (round(WIDTH_UM / mpp), round(HEIGHT_UM / mpp))
     pixels = np.full((size[1], size[0], 3), GLASS, np.uint8)
     stain = random.normal(0, 3, 3)
     for name, shape in regions.items():
         rings = [
-            np.array(ring.coords, np.int32)
-            for part in shapely.get_parts(shape)
-            for ring in shapely.get_rings(part)
+            np.array(ring.coords, np.int32) for part in shapely.get_parts(shape) for ring in shapely.get_rings(part)
         ]
         cv2.fillPoly(pixels, rings, (TISSUES[name].ground + stain).tolist())
     bend = random.uniform(0, 2 * np.pi, 2)
-    _fibres(pixels, regions["Connective"], mpp, bend, random)
+    if "Connective" in regions:
+        _fibres(pixels, regions["Connective"], mpp, bend, random)
     cells = [
         (x, y, name)
         for name, shape in regions.items()
         for x, y in _nuclei(pixels, shape, TISSUES[name], mpp, bend, random)
     ]
-    grain = cv2.resize(
-        random.integers(0, 26, (HEIGHT_UM, WIDTH_UM), np.uint8), size, interpolation=cv2.INTER_LINEAR
-    )
+    grain = cv2.resize(random.integers(0, 26, (HEIGHT_UM, WIDTH_UM), np.uint8), size, interpolation=cv2.INTER_LINEAR)
     cv2.subtract(pixels, cv2.merge([grain] * 3), pixels, (pixels[..., 1] != GLASS[1]).view(np.uint8))
     return Section(cv2.GaussianBlur(pixels, (0, 0), 0.35 / mpp), regions, cells)
 
 
-def _blob(
-    centre: np.ndarray, radii: np.ndarray, roughness: float, random: np.random.Generator
-) -> shapely.Geometry:
+def _blob(centre: np.ndarray, radii: np.ndarray, roughness: float, random: np.random.Generator) -> shapely.Geometry:
     angles, waves = np.linspace(0, 2 * np.pi, 160, endpoint=False), np.arange(2, 9)[:, None]
     wobble = (
-        roughness
-        * random.normal(size=waves.shape)
-        / waves
-        * np.cos(waves * angles + random.uniform(0, 7, waves.shape))
+        roughness * random.normal(size=waves.shape) / waves * np.cos(waves * angles + random.uniform(0, 7, waves.shape))
     ).sum(0)
     return shapely.Polygon(
         centre + radii * (1 + wobble.clip(-0.5, 0.5))[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1)
     )
 
 
-def _layout(present: Collection[str], random: np.random.Generator) -> dict[str, shapely.Geometry]:
+def _layout(present: Sequence[str], random: np.random.Generator) -> dict[str, shapely.Geometry]:
     size = np.array([WIDTH_UM, HEIGHT_UM])
-    stroma = _blob(size / 2, size * 0.46, 0.06, random).intersection(shapely.box(4, 4, *(size - 4)))
-    regions, side = {}, random.choice([-1, 1])
-    for name, sign in (("Neoplastic", side), ("Inflammatory", -side)):
+    rest = _blob(size / 2, size * 0.46, 0.06, random).intersection(shapely.box(4, 4, *(size - 4)))
+    (ground, *islands), regions, side = present, {}, random.choice([-1, 1])
+    for name, sign in zip(islands, (side, -side)):
         centre = size * (0.5 + 0.24 * sign, random.uniform(0.42, 0.58))
         shape = _blob(centre, random.uniform((170, 200), (235, 270)), 0.12, random)
-        if name in present:
-            regions[name] = max(shapely.get_parts(shape.intersection(stroma)), key=shapely.area)
-            stroma = stroma.difference(shape)
-    return {"Connective": stroma, **regions}
+        regions[name] = max(shapely.get_parts(shape.intersection(rest)), key=shapely.area)
+        rest = rest.difference(shape)
+    return {ground: rest, **regions}
 
 
 def _scatter(shape: shapely.Geometry, spacing: float, random: np.random.Generator) -> np.ndarray:
@@ -110,9 +98,7 @@ def _fibres(
 ) -> None:
     points = _scatter(stroma.buffer(-10 / mpp), 12 / mpp, random)
     for point, angle, shade in zip(
-        points.tolist(),
-        _flow(points, mpp, bend) + random.normal(0, 8, len(points)),
-        random.random(len(points)),
+        points.tolist(), _flow(points, mpp, bend) + random.normal(0, 8, len(points)), random.random(len(points))
     ):
         colour = (222 + 22 * shade, 128 + 84 * shade, 176 + 50 * shade)
         cv2.ellipse(pixels, (point, (36 / mpp, 2.4 / mpp), angle), colour, cv2.FILLED)

@@ -1,7 +1,7 @@
 """A synthetic study whose labels follow a planted rule."""
 
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
+from itertools import compress, product
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,6 @@ from pipeline_lib.study.files import write_json
 from pipeline_lib.study.published import write_table
 
 PLANTED_RULE = "Neoplastic AND NOT Inflammatory"
-OPTIONAL = ("Neoplastic", "Inflammatory")
 FOLLOW_UP_MONTHS = 96
 
 
@@ -28,25 +27,21 @@ def generate_demo(folder: Path, *, slides: int = 60, rule: str = PLANTED_RULE, s
     if set(formula.atoms) - set(TISSUES):
         raise StudyError(f'The rule "{rule}" may name only {listing(TISSUES)}.')
     patterns: dict[bool, list[list[str]]] = {False: [], True: []}
-    for flags in product([False, True], repeat=len(OPTIONAL)):
-        present = [name for name, flag in zip(OPTIONAL, flags) if flag]
-        patterns[
-            bool(formula.truth({name: np.array(name in ["Connective", *present]) for name in TISSUES}))
-        ].append(present)
+    for flags in list(product([False, True], repeat=len(TISSUES)))[:0:-1]:
+        label = bool(formula.truth(dict(zip(TISSUES, np.array(flags)))))
+        # Slides with every tissue say most about a rule, so they come twice as often.
+        patterns[label] += [list(compress(TISSUES, flags))] * (1 + all(flags))
     if not all(patterns.values()):
-        raise StudyError(
-            f'Every slide has Connective, so the rule "{rule}" would give all the same label. Choose another.'
-        )
-    # Slides with everything on them say most about a rule, so they come twice as often.
-    choices = {
-        label: found + [each for each in found if len(each) == len(OPTIONAL)]
-        for label, found in patterns.items()
-    }
+        raise StudyError(f'The rule "{rule}" would give every slide the same label. Choose another.')
 
     def make(number: int) -> dict[str, Any]:
         positive = number % 2 == 0
-        present = choices[positive][number // 2 % len(choices[positive])]
-        return _slide(folder, number, present, positive, np.random.default_rng([seed, number]))
+        random, present = (
+            np.random.default_rng([seed, number]),
+            patterns[positive][number // 2 % len(patterns[positive])],
+        )
+        # Any tissue may be the largest, so that presence tells the label and amount does not.
+        return _slide(folder, number, random.permutation(present).tolist(), positive, random)
 
     with ThreadPoolExecutor(4) as pool:
         write_table(folder / "samples.tsv", pd.DataFrame(pool.map(make, range(slides))))
@@ -57,11 +52,7 @@ def _slide(
     folder: Path, number: int, present: list[str], positive: bool, random: np.random.Generator
 ) -> dict[str, Any]:
     name, mpp = f"synthetic-{number + 1:03d}", 0.25 if number % 5 == 0 else 0.5
-    files = {
-        "path": f"slides/{name}.svs",
-        "annotations": f"annotations/{name}.geojson",
-        "cells": f"cells/{name}.tsv",
-    }
+    files = {"path": f"slides/{name}.svs", "annotations": f"annotations/{name}.geojson", "cells": f"cells/{name}.tsv"}
     section = paint_section(present, mpp, random)
     write_svs(folder / files["path"], section.pixels, mpp=mpp)
     tumours = [section.regions["Neoplastic"]] if "Neoplastic" in present else []

@@ -45,9 +45,7 @@ class _View:
 
 
 class Aligner:
-    def __init__(
-        self, queries: QuerySpace, settings: ExplainSettings = ExplainSettings(), *, target: int = -1
-    ) -> None:
+    def __init__(self, queries: QuerySpace, settings: ExplainSettings = ExplainSettings(), *, target: int = -1) -> None:
         self.queries, self.settings, self.target = queries, settings, target
         self._views: dict[tuple[str, ...], _View] = {}
 
@@ -71,9 +69,7 @@ class Aligner:
             self.queries.names[winners[0]],
             best,
             movement=float(np.ptp(scalar(scores.logits, self.target, "probability"))),
-            tied=tuple(
-                self.queries.names[at] for at in winners[1:] if set(formulas[at].atoms) <= set(scores.present)
-            ),
+            tied=tuple(self.queries.names[at] for at in winners[1:] if set(formulas[at].atoms) <= set(scores.present)),
             margin=best - rest.max() if len(rest) else np.nan,
             stability=self._stability(scores, view, winners[0]),
             p_shuffle=self._p_shuffle(scores, view),
@@ -90,14 +86,8 @@ class Aligner:
                     slice(None),
                     subsets(len(queries.concepts))[:, places] @ 2 ** np.arange(len(present)),
                 )
-            order = (
-                np.arange(len(queries))
-                if self.settings.conventions == "paper"
-                else queries.simplest_first(present)
-            )
-            self._views[present] = _View(
-                sub_bags, _standardised(queries.truth[:, columns].astype(float))[0], order
-            )
+            order = np.arange(len(queries)) if self.settings.conventions == "paper" else queries.simplest_first(present)
+            self._views[present] = _View(sub_bags, _standardised(queries.truth[:, columns].astype(float))[0], order)
         return self._views[present]
 
     def _correlate(self, logits: np.ndarray, view: _View) -> tuple[np.ndarray, np.ndarray]:

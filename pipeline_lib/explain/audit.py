@@ -32,10 +32,7 @@ def suspects(subjects: Sequence[Subject], concepts: Sequence[str], benign: Seque
     if listed := [name for name in concepts if name_key(name) in map(name_key, benign)]:
         return dict.fromkeys(listed, "listed as benign")
     negatives = [subject.patches for subject in subjects if not subject.positive]
-    shares = {
-        name: np.array([own.get(name, 0) / max(1, sum(own.values())) for own in negatives])
-        for name in concepts
-    }
+    shares = {name: np.array([own.get(name, 0) / max(1, sum(own.values())) for own in negatives]) for name in concepts}
     common = [
         name
         for name, share in shares.items()
@@ -52,7 +49,7 @@ def transfer(
     most: int,
     seed: int,
 ) -> list[dict[str, Any]]:
-    """Add each flagged slide's patches of the concept to a negative slide, and then an unflagged slide's to the same one.
+    """Add a flagged slide's patches of the concept to a negative slide, then an unflagged slide's to the same.
 
     `grafted(recipient, donor, concept)` gives the probability and the call. All three slides are of one test fold, so
     the model saw none of them.
@@ -64,9 +61,7 @@ def transfer(
         peers = [subjects[at] for at in random.permutation(len(subjects))]
         peers = [peer for peer in peers if peer.fold == donor.fold and peer.patient_id != donor.patient_id]
         negatives = [peer for peer in peers if not peer.positive and not peer.called_positive]
-        recipient = min(
-            negatives, key=lambda peer: (peer.site != donor.site, used.get(peer.slide_id, 0)), default=None
-        )
+        recipient = min(negatives, key=lambda peer: (peer.site != donor.site, used.get(peer.slide_id, 0)), default=None)
         unflagged = [
             peer
             for peer in peers
@@ -86,9 +81,7 @@ def transfer(
         for arm, giver in (("flagged", donor), ("control", control)):
             probability, flipped = grafted(recipient, giver, concept)
             names = {"concept": concept, "arm": arm, "donor": giver.slide_id, "recipient": recipient.slide_id}
-            rows.append(
-                names | {"patches": giver.patches[concept], "probability": probability, "flipped": flipped}
-            )
+            rows.append(names | {"patches": giver.patches[concept], "probability": probability, "flipped": flipped})
     return rows
 
 
@@ -98,12 +91,8 @@ def verdict(subjects: Sequence[Subject], concept: str, transfers: Sequence[dict[
         side: [subject for subject in subjects if subject.positive == side and subject.patches.get(concept)]
         for side in (True, False)
     }
-    flagged = {
-        side: sum(concept in subject.sufficient for subject in group) for side, group in holders.items()
-    }
-    flips = {
-        arm: sum(row["flipped"] for row in transfers if row["arm"] == arm) for arm in ("flagged", "control")
-    }
+    flagged = {side: sum(concept in subject.sufficient for subject in group) for side, group in holders.items()}
+    flips = {arm: sum(row["flipped"] for row in transfers if row["arm"] == arm) for arm in ("flagged", "control")}
     tried = len(transfers) // 2
     p_transfer = _more_often(flips["flagged"], tried, flips["control"], tried)
     p_flagged = _more_often(flagged[True], len(holders[True]), flagged[False], len(holders[False]))
@@ -123,6 +112,4 @@ def verdict(subjects: Sequence[Subject], concept: str, transfers: Sequence[dict[
 
 
 def _more_often(hits: int, count: int, other_hits: int, other_count: int) -> float:
-    return float(
-        fisher_exact([[hits, count - hits], [other_hits, other_count - other_hits]], "greater").pvalue
-    )
+    return float(fisher_exact([[hits, count - hits], [other_hits, other_count - other_hits]], "greater").pvalue)

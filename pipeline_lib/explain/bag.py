@@ -45,22 +45,14 @@ def explain_bag(
     settings: ExplainSettings = ExplainSettings(),
     seed: int = 0,
 ) -> Explanation:
-    """`model` maps N × ... patches to logits. `concepts` has one name or None per patch; `names` lists all of the map's."""
+    """`model` maps N × ... patches to logits. `concepts` has a name or None per patch; `names`, the whole map's."""
     if len(concepts) != len(bag):
-        raise StudyError(
-            f"{len(concepts)} concepts were given for {len(bag)} patches. Give one name or None for each."
-        )
+        raise StudyError(f"{len(concepts)} concepts were given for {len(bag)} patches. Give one name or None for each.")
     given = [None if name is None else str(name) for name in concepts]
     order = list(names or natural_order(name for name in given if name is not None))
-    queries = QuerySpace(
-        order, negation=settings.negation, max_atoms=settings.max_atoms, extra=settings.queries
-    )
+    queries = QuerySpace(order, negation=settings.negation, max_atoms=settings.max_atoms, extra=settings.queries)
     codes = np.array([NONE if name is None else order.index(name) for name in given])
-    training = (
-        [module for module in model.modules() if module.training]
-        if isinstance(model, torch.nn.Module)
-        else []
-    )
+    training = [module for module in model.modules() if module.training] if isinstance(model, torch.nn.Module) else []
     try:
         for module in training:  # dropout would turn the scores into noise
             module.training = False

@@ -29,7 +29,5 @@ def faithfulness(model: MILModel, tokens: Tensor, target: int, *, seed: int = 0)
         "random": torch.rand(len(tokens), generator=generator).to(tokens.device),
     }
     return {
-        name: dropping_curve(model, tokens, scores, target)
-        for name, scores in rankings.items()
-        if scores is not None
+        name: dropping_curve(model, tokens, scores, target) for name, scores in rankings.items() if scores is not None
     }

@@ -50,27 +50,17 @@ class Formula:
         if self.operator == "NOT" and not self.operands[0].operator:
             return f"{self.operands[0].name} is absent"
         parts = [
-            f"({part.in_words()})" if part.operator in ("AND", "OR") else part.in_words()
-            for part in self.operands
+            f"({part.in_words()})" if part.operator in ("AND", "OR") else part.in_words() for part in self.operands
         ]
         if self.operator == "MAJORITY":
             return f"most of these hold: {', '.join(parts)}"
-        return (
-            f"it is not so that {parts[0]}"
-            if self.operator == "NOT"
-            else f" {self.operator.lower()} ".join(parts)
-        )
+        return f"it is not so that {parts[0]}" if self.operator == "NOT" else f" {self.operator.lower()} ".join(parts)
 
     def truth(self, present: Mapping[str, np.ndarray]) -> np.ndarray:
         if not self.operator:
             return present[self.name]
-        count, total = (
-            np.sum([operand.truth(present) for operand in self.operands], axis=0),
-            len(self.operands),
-        )
-        return {"AND": count == total, "OR": count > 0, "NOT": count == 0, "MAJORITY": 2 * count > total}[
-            self.operator
-        ]
+        count, total = (np.sum([operand.truth(present) for operand in self.operands], axis=0), len(self.operands))
+        return {"AND": count == total, "OR": count > 0, "NOT": count == 0, "MAJORITY": 2 * count > total}[self.operator]
 
     @property
     def atoms(self) -> list[str]:
@@ -81,9 +71,7 @@ class Formula:
         return (self.operator == "NOT") + sum(operand.negations for operand in self.operands)
 
     def respelled(self, names: Mapping[str, str]) -> "Formula":
-        return Formula(
-            self.operator, tuple(part.respelled(names) for part in self.operands), names.get(self.name, "")
-        )
+        return Formula(self.operator, tuple(part.respelled(names) for part in self.operands), names.get(self.name, ""))
 
 
 def atom(name: str) -> Formula:

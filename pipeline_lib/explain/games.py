@@ -27,10 +27,7 @@ def interactions(values: np.ndarray) -> dict[tuple[int, int], float]:
     members, shares = _members(values), dividends(values)
     count, others = members.shape[1], np.maximum(members.sum(axis=1) - 1, 1)
     pairs = list(combinations(range(count), 2))
-    return {
-        (one, other): float((shares / others)[members[:, one] & members[:, other]].sum())
-        for one, other in pairs
-    }
+    return {(one, other): float((shares / others)[members[:, one] & members[:, other]].sum()) for one, other in pairs}
 
 
 def _members(values: np.ndarray) -> np.ndarray:

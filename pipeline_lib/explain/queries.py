@@ -21,8 +21,8 @@ def subsets(count: int) -> np.ndarray:
 def check_concept_count(concepts: Sequence[str]) -> None:
     if len(concepts) > MOST_CONCEPTS:
         raise StudyError(
-            f"{len(concepts)} concepts ({listing(concepts)}) are more than the {MOST_CONCEPTS} whose sub-bags can all be "
-            "scored. Merge some with the map's rename, or drop some with ignore."
+            f"{len(concepts)} concepts ({listing(concepts)}) are more than the {MOST_CONCEPTS} whose sub-bags can all"
+            " be scored. Merge some with the map's rename, or drop some with ignore."
         )
 
 
@@ -34,14 +34,9 @@ class QuerySpace:
     ) -> None:
         check_concept_count(concepts)
         self.concepts = list(concepts)
-        chosen = (
-            choice for size in range(1, max_atoms + 1) for choice in combinations(map(atom, concepts), size)
-        )
+        chosen = (choice for size in range(1, max_atoms + 1) for choice in combinations(map(atom, concepts), size))
         built_in = [
-            formula
-            for choice in chosen
-            for formula in _templates(*choice)
-            if negation or not formula.negations
+            formula for choice in chosen for formula in _templates(*choice) if negation or not formula.negations
         ]
         self.formulas = list(dict.fromkeys([*built_in, *map(self._own, extra)]))
         self.names = [str(formula) for formula in self.formulas]
@@ -66,8 +61,7 @@ class QuerySpace:
     def simplest_first(self, present: Sequence[str]) -> np.ndarray:
         """Queries by fewest absent concepts, then fewest literals, then fewest negations, then as listed."""
         costs = [
-            (sum(name not in present for name in each.atoms), len(each.atoms), each.negations)
-            for each in self.formulas
+            (sum(name not in present for name in each.atoms), len(each.atoms), each.negations) for each in self.formulas
         ]
         return np.array(sorted(range(len(self)), key=costs.__getitem__), int)
 

@@ -22,7 +22,7 @@ def best_first(scores: np.ndarray, queries: QuerySpace) -> np.ndarray:
 def rank_rules(
     vectors: np.ndarray, weights: np.ndarray, patients: np.ndarray, queries: QuerySpace, *, seed: int = 0
 ) -> pd.DataFrame:
-    """From slides that have a rule. Intervals and `first_share`, how often a rule leads, come from resampling patients."""
+    """From slides that have a rule. Intervals and `first_share`, how often a rule leads, resample patients."""
     scores, filled = mean_scores(vectors, weights), np.nan_to_num(vectors)
     _, patient = np.unique(patients, return_inverse=True)
     counts = resample_counts(np.zeros(patient.max() + 1), DRAWS, np.random.default_rng(seed))[:, patient] * (
@@ -31,13 +31,7 @@ def rank_rules(
     draws = counts @ filled / counts.sum(axis=1, keepdims=True)
     low, high = np.percentile(draws, [2.5, 97.5], axis=0)
     table = pd.DataFrame(
-        {
-            "rule": queries.names,
-            "mean_score": scores,
-            "low": low,
-            "high": high,
-            "plain_mean": filled.mean(axis=0),
-        }
+        {"rule": queries.names, "mean_score": scores, "low": low, "high": high, "plain_mean": filled.mean(axis=0)}
     )
     table["first_share"] = (draws >= draws.max(axis=1, keepdims=True) - 1e-9).mean(axis=0)
     table["slides"] = len(vectors)

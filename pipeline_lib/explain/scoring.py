@@ -47,11 +47,7 @@ def score_sub_bags(
 
     def logits_of(rows: np.ndarray, row_codes: np.ndarray) -> np.ndarray:
         chosen, labels = torch.tensor(used[rows], device=device), torch.tensor(row_codes, device=device)
-        return (
-            ensemble_logits([scorer(patches[chosen], labels, members) for scorer, patches in ensemble])
-            .cpu()
-            .numpy()
-        )
+        return ensemble_logits([scorer(patches[chosen], labels, members) for scorer, patches in ensemble]).cpu().numpy()
 
     logits = logits_of(np.arange(len(used)), codes)
     if len(present) < 2:
@@ -60,27 +56,17 @@ def score_sub_bags(
     groups = [np.flatnonzero(codes == code) for code in range(len(present))]
     # Each further concept doubles the sub-bags, so the sample halves.
     budget = settings.check_patches / 2 ** max(0, len(present) - FULL_CHECKS_UP_TO_CONCEPTS)
-    sizes = [
-        min(len(group), max(FEWEST_PER_CONCEPT, round(len(group) * budget / len(used)))) for group in groups
-    ]
+    sizes = [min(len(group), max(FEWEST_PER_CONCEPT, round(len(group) * budget / len(used)))) for group in groups]
 
     def sample(*, replace: bool) -> np.ndarray:
-        return np.sort(
-            np.concatenate([random.choice(group, size, replace) for group, size in zip(groups, sizes)])
-        )
+        return np.sort(np.concatenate([random.choice(group, size, replace) for group, size in zip(groups, sizes)]))
 
     rows = sample(replace=False)
-    shuffled = (
-        [logits if len(rows) == len(used) else logits_of(rows, codes[rows])] if settings.shuffles else []
-    )
+    shuffled = [logits if len(rows) == len(used) else logits_of(rows, codes[rows])] if settings.shuffles else []
     shuffled += [logits_of(rows, random.permutation(codes[rows])) for _ in range(settings.shuffles)]
-    resampled = [
-        logits_of(rows, codes[rows]) for rows in (sample(replace=True) for _ in range(settings.resamples))
-    ]
+    resampled = [logits_of(rows, codes[rows]) for rows in (sample(replace=True) for _ in range(settings.resamples))]
     return SubBagScores(
-        names,
-        logits,
-        *(np.array(each, logits.dtype).reshape(-1, *logits.shape) for each in (shuffled, resampled)),
+        names, logits, *(np.array(each, logits.dtype).reshape(-1, *logits.shape) for each in (shuffled, resampled))
     )
 
 

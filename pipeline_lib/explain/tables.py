@@ -17,13 +17,10 @@ def _sub_bag_names(present: tuple[str, ...]) -> list[str]:
 
 
 def sub_bag_rows(scores: SubBagScores, target: int, score: str) -> Rows:
-    values, probabilities = (
-        scalar(scores.logits, target, scale).tolist() for scale in (score, "probability")
-    )
+    values, probabilities = (scalar(scores.logits, target, scale).tolist() for scale in (score, "probability"))
     names = _sub_bag_names(tuple(scores.present))
     return [
-        {"concepts": name, "score": value, "probability": p}
-        for name, value, p in zip(names, values, probabilities)
+        {"concepts": name, "score": value, "probability": p} for name, value, p in zip(names, values, probabilities)
     ]
 
 
@@ -33,10 +30,7 @@ def concept_effects(scores: SubBagScores, target: int, score: str) -> Rows:
     return [
         {"concept": name, "shapley": value, "probability_alone": p, "suffices": enough}
         for name, value, p, enough in zip(
-            scores.present,
-            shapley.tolist(),
-            scalar(alone, target, "probability").tolist(),
-            sufficient.tolist(),
+            scores.present, shapley.tolist(), scalar(alone, target, "probability").tolist(), sufficient.tolist()
         )
     ]
 

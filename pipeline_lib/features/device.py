@@ -28,14 +28,10 @@ def device_for_job(setting: str) -> torch.device:
     granted = any(os.environ.get(name, "") not in ("", "-1", "NoDevFiles") for name in GPU_GRANTS)
     if granted and setting == "auto" and device.type == "cpu":
         fault = "This job was given a GPU that PyTorch cannot use"
-        logging.warning(
-            "%s. It goes on with the CPU for at most %d minutes.", fault, LONGEST_CRAWL_SECONDS // 60
-        )
+        logging.warning("%s. It goes on with the CPU for at most %d minutes.", fault, LONGEST_CRAWL_SECONDS // 60)
 
         def stop(*_: object) -> None:
-            raise StudyError(
-                f'{fault}. Check the driver and the CUDA build of PyTorch, or set "device: cpu".'
-            )
+            raise StudyError(f'{fault}. Check the driver and the CUDA build of PyTorch, or set "device: cpu".')
 
         signal.signal(signal.SIGALRM, stop)
         signal.alarm(LONGEST_CRAWL_SECONDS)

@@ -43,29 +43,16 @@ def embed_slide(
             if not kept:
                 raise SlideError("damaged", "none of its patches can be decoded")
             scale = {"patch_size_level0": patches.side, "mpp": slide.mpp * patches.side / encoder.size}
-            store.attributes |= {
-                **encoder.description,
-                **scale,
-                "slide_mpp": slide.mpp,
-                "patch_size": encoder.size,
-            }
-            store.attributes |= {
-                "damaged": len(patches) - kept,
-                "seconds": time.monotonic() - started,
-                **attributes,
-            }
+            store.attributes |= {**encoder.description, **scale, "slide_mpp": slide.mpp, "patch_size": encoder.size}
+            store.attributes |= {"damaged": len(patches) - kept, "seconds": time.monotonic() - started, **attributes}
     except NotFinite:
         if encoder.dtype == torch.float32:
-            raise SlideError(
-                "not finite", "the backbone gave infinite or undefined features, in float32 too"
-            ) from None
+            raise SlideError("not finite", "the backbone gave infinite or undefined features, in float32 too") from None
         return embed_slide(slide, patches, encoder.in_float32(), path, threads=threads, attributes=attributes)
     return Store(path)
 
 
-def _embedded(
-    reader: PatchReader, encoder: Encoder, threads: int
-) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+def _embedded(reader: PatchReader, encoder: Encoder, threads: int) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
     restain = _stain_normaliser(reader) if encoder.settings.stain == "macenko" else None
 
     def read(run: range) -> Batch:

@@ -31,20 +31,18 @@ class _Cast(nn.Module):
 
 
 def _reduced_resnet(network: Any, dtype: torch.dtype) -> nn.Module:
-    """Norms are folded into the convolutions. The stem and first block, where nearly all rounding error arises, stay in float32."""
+    """With norms folded in. The stem and first block, where nearly all rounding error arises, stay in float32."""
     first, *rest = network.model.layer1
     network.model.layer1 = nn.Sequential(first, _Cast(dtype), *rest)
     folded = fuse(network, inplace=True)
     for name, module in folded.named_modules():
-        if not name.startswith(("model.conv1", "model.bn1", "model.layer1.0.")) and not any(
-            True for _ in module.children()
-        ):
+        if not name.startswith(("model.conv1", "model.bn1", "model.layer1.0.")) and not list(module.children()):
             module.to(dtype)
     return folded
 
 
 def _reduced_products(network: nn.Module, dtype: torch.dtype) -> nn.Module:
-    """For autocast, which would otherwise convert these weights for every batch. Norms and residuals stay in float32."""
+    """Autocast would convert these weights anew for every batch. Norms and residuals stay in float32."""
     for module in network.modules():
         if isinstance(module, nn.Linear | nn.Conv2d):
             module.to(dtype)
@@ -55,12 +53,7 @@ class Encoder:
     """Call it with N × side × side × 3 uint8 pixels, from any number of threads."""
 
     def __init__(
-        self,
-        settings: FeatureSettings,
-        *,
-        size: int = 224,
-        device: str = "auto",
-        weights: Weights | None = None,
+        self, settings: FeatureSettings, *, size: int = 224, device: str = "auto", weights: Weights | None = None
     ) -> None:
         self.settings, self.size, self.device = settings, size, choose_device(device)
         self.weights = weights or fetch_weights(settings)
@@ -72,9 +65,7 @@ class Encoder:
             backbone, Path(self.weights.path), grid=settings.grid, fused_attention=not (on_cpu and reduced)
         )
         self.side = network.side or settings.input_size or max(size, SMALLEST_INPUT)
-        self.batch_size = settings.batch_size or (
-            max(1, CPU_BATCH_PIXELS // self.side**2) if on_cpu else GPU_BATCH
-        )
+        self.batch_size = settings.batch_size or (max(1, CPU_BATCH_PIXELS // self.side**2) if on_cpu else GPU_BATCH)
         mean, std = settings.mean or network.normalisation[0], settings.std or network.normalisation[1]
         self.description = {
             "backbone": settings.backbone,
@@ -92,11 +83,7 @@ class Encoder:
         self._run = self._prepare(network)
 
     def _prepare(self, network: Any) -> Callable[[Tensor], tuple[Tensor, ...]]:
-        run = (
-            _reduced_resnet(network, self.dtype)
-            if network.is_resnet
-            else _reduced_products(network, self.dtype)
-        )
+        run: Any = _reduced_resnet(network, self.dtype) if network.is_resnet else _reduced_products(network, self.dtype)
         run = run.to(self.device, memory_format=torch.channels_last)
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = self._fixed_batch = network.is_resnet
@@ -144,14 +131,8 @@ class Encoder:
         if self.device.type == "cuda":
             batch = batch.pin_memory().to(self.device, non_blocking=True)
         stored = torch.float32 if self.dtype == torch.float32 else torch.float16
-        with (
-            torch.no_grad(),
-            torch.autocast(self.device.type, self.dtype if self._autocast else None, self._autocast),
-        ):
-            return [
-                output[: len(pixels)].to(stored).cpu().numpy()
-                for output in self._run(self._normalised(batch))
-            ]
+        with torch.no_grad(), torch.autocast(self.device.type, self.dtype if self._autocast else None, self._autocast):
+            return [output[: len(pixels)].to(stored).cpu().numpy() for output in self._run(self._normalised(batch))]
 
     def _normalised(self, batch: Tensor) -> Tensor:
         rows = (

@@ -17,9 +17,7 @@ def export_h5(store: Store, path: Path, layout: Layout, *, name: str) -> None:
     stated, patches = store.attributes, store.patches
     mpp, backbone = stated["slide_mpp"], stated["backbone"] or "unknown"
     if patches is None or (layout == "stamp" and mpp is None):
-        raise StudyError(
-            f'slide "{name}": {layout} files need patch coordinates and a scale, which it lacks.'
-        )
+        raise StudyError(f'slide "{name}": {layout} files need patch coordinates and a scale, which it lacks.')
     size = stated.get("patch_size", patches.side)
     with atomic(path) as scratch, h5py.File(scratch, "w") as file:
         if layout == "stamp":
@@ -36,6 +34,5 @@ def export_h5(store: Store, path: Path, layout: Layout, *, name: str) -> None:
             placing.update(name=name, patch_size=size, patch_size_level0=patches.side)
             if mpp:
                 placing.update(
-                    level0_magnification=round(10 / mpp),
-                    target_magnification=round(10 / mpp * size / patches.side),
+                    level0_magnification=round(10 / mpp), target_magnification=round(10 / mpp * size / patches.side)
                 )

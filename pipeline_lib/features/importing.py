@@ -41,18 +41,14 @@ def import_features(
         placement = _placement(content, stated, slide_mpp)
         if coords is not None:
             own = _placement(*_open(coords, bare="coords"), slide_mpp)
-            placement = Placement(
-                own.coords if placement.coords is None else placement.coords, own.side, slide_mpp
-            )
+            placement = Placement(own.coords if placement.coords is None else placement.coords, own.side, slide_mpp)
         with writing_store(path) as store:
             dtype = np.float16 if features.dtype == np.float16 else np.float32
             for start in range(0, len(features), ROWS_AT_ONCE):
                 store.append("features", np.asarray(features[start : start + ROWS_AT_ONCE], dtype))
             if placement.coords is not None:
                 if placement.coords.shape != (len(features), 2):
-                    raise ValueError(
-                        f"{len(features)} patches have coordinates of shape {placement.coords.shape}"
-                    )
+                    raise ValueError(f"{len(features)} patches have coordinates of shape {placement.coords.shape}")
                 store.append("coords", placement.coords)
             store.attributes |= {
                 "backbone": _text(stated.get("encoder", stated.get("extractor"))),
@@ -66,9 +62,7 @@ def import_features(
     except NotFinite:
         raise SlideError("not finite", "its features hold infinite or undefined values") from None
     except pickle.UnpicklingError:
-        raise SlideError(
-            "unreadable", "it is not a plain tensor, and pickled objects are never loaded"
-        ) from None
+        raise SlideError("unreadable", "it is not a plain tensor, and pickled objects are never loaded") from None
     except (ValueError, RuntimeError, EOFError, KeyError, TypeError, OSError) as error:
         if getattr(error, "errno", None):
             raise
@@ -114,9 +108,7 @@ def _features(content: Mapping[str, Any]) -> Any:
         or len(features) > MOST_PATCHES
         or features.shape[1] > WIDEST
     ):
-        raise ValueError(
-            f"expected up to {MOST_PATCHES:,} patches × {WIDEST:,} numbers, found shape {features.shape}"
-        )
+        raise ValueError(f"expected up to {MOST_PATCHES:,} patches × {WIDEST:,} numbers, found shape {features.shape}")
     return features
 
 
@@ -137,9 +129,7 @@ def _placement(content: Mapping[str, Any], stated: dict[str, Any], slide_mpp: fl
         in_level0 = slide_mpp is not None
         slide_mpp = slide_mpp or float(microns / stated.get("tile_size_px", 224))
         coords, side = coords / slide_mpp, microns / slide_mpp
-    return Placement(
-        np.rint(coords).astype(np.int64), None if side is None else round(side), slide_mpp, in_level0
-    )
+    return Placement(np.rint(coords).astype(np.int64), None if side is None else round(side), slide_mpp, in_level0)
 
 
 def _oldest_stamp(coords: np.ndarray) -> np.ndarray:

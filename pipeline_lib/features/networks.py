@@ -13,6 +13,7 @@ from pipeline_lib.study.errors import StudyError
 from pipeline_lib.study.files import read_json, read_record
 
 TRANSFORMER_SIDE = 224
+PLAIN_LAYERS = {nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d, nn.Flatten, nn.Identity}
 
 
 class Network(nn.Module):
@@ -22,6 +23,7 @@ class Network(nn.Module):
     side: int | None = None
     """The input size, if the network needs one."""
     is_resnet = False
+    """A ResNet of nothing but plain layers, which can be fused."""
 
     def __init__(self, model: Any, backbone: Backbone, *, grid: bool) -> None:
         super().__init__()
@@ -31,9 +33,7 @@ class Network(nn.Module):
         vector, patches = tokens[:, 0], tokens[:, prefix:]
         if self.pooling == "class+mean":
             vector = torch.cat([vector.float(), patches.float().mean(1)], 1)
-        return (
-            (vector, patches.unflatten(1, (round(patches.shape[1] ** 0.5), -1))) if self.grid else (vector,)
-        )
+        return (vector, patches.unflatten(1, (round(patches.shape[1] ** 0.5), -1))) if self.grid else (vector,)
 
 
 class TimmNetwork(Network):
@@ -41,7 +41,8 @@ class TimmNetwork(Network):
         super().__init__(model, backbone, grid=grid)
         config = model.pretrained_cfg
         self.normalisation = backbone.normalisation or (config["mean"], config["std"])
-        self.is_resnet = isinstance(model, timm.models.ResNet)
+        layers = (type(module) for module in model.modules() if not list(module.children()))
+        self.is_resnet = isinstance(model, timm.models.ResNet) and set(layers) <= PLAIN_LAYERS
         if hasattr(model, "num_prefix_tokens") or config.get("fixed_input_size") or backbone.stage:
             self.side = getattr(getattr(model, "patch_embed", None), "img_size", config["input_size"])[-1]
         if backbone.stage:
@@ -57,9 +58,7 @@ class TimmNetwork(Network):
             return (vector,)
         if not self.is_resnet and hidden.ndim == 3:  # a ResNet is traced, and a trace cannot ask
             return vector, self._from_tokens(hidden, getattr(self.model, "num_prefix_tokens", 0))[1]
-        return vector, hidden if getattr(self.model, "output_fmt", "NCHW") == "NHWC" else hidden.permute(
-            0, 2, 3, 1
-        )
+        return vector, hidden if getattr(self.model, "output_fmt", "NCHW") == "NHWC" else hidden.permute(0, 2, 3, 1)
 
 
 class TransformersNetwork(Network):
@@ -73,9 +72,7 @@ class TransformersNetwork(Network):
         return self._from_tokens(hidden, 1 + getattr(self.model.config, "num_register_tokens", 0))
 
 
-def build_network(
-    backbone: Backbone, weights: Path, *, grid: bool = False, fused_attention: bool = True
-) -> Network:
+def build_network(backbone: Backbone, weights: Path, *, grid: bool = False, fused_attention: bool = True) -> Network:
     build = _from_transformers if backbone.library == "transformers" else _from_timm
     try:
         return build(backbone, weights, grid, fused_attention).eval().requires_grad_(False)
@@ -95,9 +92,7 @@ def _from_timm(backbone: Backbone, weights: Path, grid: bool, fused_attention: b
             arguments["img_size"] = TRANSFORMER_SIDE
         model = timm.create_model(f"local-dir:{weights}", pretrained=True, **arguments)
     else:
-        model = timm.create_model(
-            backbone.architecture or str(backbone.repository).removeprefix("timm/"), **arguments
-        )
+        model = timm.create_model(backbone.architecture or str(backbone.repository).removeprefix("timm/"), **arguments)
         model.load_state_dict(_checkpoint(weights), strict=True)
     for module in model.modules():
         if hasattr(module, "fused_attn"):
@@ -131,7 +126,7 @@ class _Inert(dict):
 
 def _checkpoint(path: Path) -> dict[str, Tensor]:
     if path.suffix == ".safetensors":
-        state = load_file(path)
+        state: dict[str, Any] = load_file(path)
     else:
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
         with torch.serialization.safe_globals([(_Inert, name) for name in foreign]):

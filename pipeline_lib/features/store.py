@@ -52,15 +52,9 @@ class StoreWriter:
                 "fill_value": "NaN" if dtype.kind == "f" else -1,  # a lost chunk must not read as zeros
                 "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
             }
-            (self.folder / name / "zarr.json").write_bytes(
-                to_json({"zarr_format": 3, "node_type": "array", **array})
-            )
+            (self.folder / name / "zarr.json").write_bytes(to_json({"zarr_format": 3, "node_type": "array", **array}))
         patches, width = self.layouts["features"][0]
-        attributes = self.attributes | {
-            "patches": patches,
-            "width": width,
-            "has_coords": "coords" in self.layouts,
-        }
+        attributes = self.attributes | {"patches": patches, "width": width, "has_coords": "coords" in self.layouts}
         group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
         (self.folder / "zarr.json").write_bytes(to_json(group))
 

@@ -27,9 +27,7 @@ def fetch_weights(settings: FeatureSettings) -> Weights:
         return Weights(str(folder), folder.name)
     files = _weight_files(local) if local.is_dir() else [local]
     if not files:
-        raise StudyError(
-            f"{local}: no model.safetensors or pytorch_model.bin in this folder. Give the model's own."
-        )
+        raise StudyError(f"{local}: no model.safetensors or pytorch_model.bin in this folder. Give the model's own.")
     summary = hashlib.sha256()
     for path in files:
         with path.open("rb") as file:
@@ -52,8 +50,7 @@ def _download(backbone: Backbone, name: str) -> Path:
     repository = str(backbone.repository)
     try:
         safe = any(
-            file.startswith("model") and file.endswith(".safetensors")
-            for file in HfApi().list_repo_files(repository)
+            file.startswith("model") and file.endswith(".safetensors") for file in HfApi().list_repo_files(repository)
         )
         patterns = ["config.json", "preprocessor_config.json", WEIGHT_PATTERNS[0 if safe else 1]]
         return Path(snapshot_download(repository, allow_patterns=patterns))
@@ -65,11 +62,7 @@ def _download(backbone: Backbone, name: str) -> Path:
                 '(2) once granted, run "hf auth login" or set HF_TOKEN, (3) run again.'
             )
         elif backbone in PRESETS.values():
-            remedy = (
-                "Run where huggingface.co can be reached, or give a downloaded folder as features.weights."
-            )
+            remedy = "Run where huggingface.co can be reached, or give a downloaded folder as features.weights."
         else:
             remedy = f"Check the name. {suggestion(name, PRESETS)}"
-        raise StudyError(
-            f'config, features.backbone: cannot download "{repository}" ({cause}). {remedy}'
-        ) from None
+        raise StudyError(f'config, features.backbone: cannot download "{repository}" ({cause}). {remedy}') from None

@@ -94,10 +94,7 @@ def _repaired(shape: shapely.Geometry) -> shapely.Geometry:
 def _geojson(path: Path) -> Iterator[Outline]:
     for feature in qupath.features_in(read_document(path)):
         outline = qupath.kind_of(feature) not in ("cell", "detection", "tmacore")
-        yield (
-            qupath.class_of(feature),
-            shapely.geometry.shape(feature["geometry"]) if outline else shapely.Point(),
-        )
+        yield (qupath.class_of(feature), shapely.geometry.shape(feature["geometry"]) if outline else shapely.Point())
 
 
 def _xml(root: Element, frame: Frame) -> Iterator[Outline]:
@@ -116,9 +113,7 @@ def _number(text: str | None) -> float:
 
 
 def _points(vertices: Iterable[Element]) -> np.ndarray:
-    return np.array(
-        [(_number(vertex.attrib["X"]), _number(vertex.attrib["Y"])) for vertex in vertices]
-    ).reshape(-1, 2)
+    return np.array([(_number(vertex.attrib["X"]), _number(vertex.attrib["Y"])) for vertex in vertices]).reshape(-1, 2)
 
 
 def _polygon(points: np.ndarray) -> shapely.Geometry:
@@ -133,17 +128,12 @@ def _asap(root: Element) -> Iterator[Outline]:
     for annotation in root.iterfind("Annotations/Annotation"):
         vertices = sorted(annotation.iter("Coordinate"), key=lambda vertex: int(vertex.get("Order", 0)))
         is_area = annotation.get("Type") not in ("Dot", "PointSet", "Measurement")
-        yield (
-            annotation.get("PartOfGroup") or qupath.UNCLASSIFIED,
-            _polygon(_points(vertices if is_area else [])),
-        )
+        yield (annotation.get("PartOfGroup") or qupath.UNCLASSIFIED, _polygon(_points(vertices if is_area else [])))
 
 
 def _imagescope(root: Element) -> Iterator[Outline]:
     for number, layer in enumerate(root.iterfind("Annotation"), 1):
-        attributes = [
-            each.get("Value") or each.get("Name") for each in layer.iterfind("Attributes/Attribute")
-        ]
+        attributes = [each.get("Value") or each.get("Name") for each in layer.iterfind("Attributes/Attribute")]
         named = layer.get("Name") or next((name for name in attributes if name != "Description"), None)
         regions, holes = [], []
         for region in layer.iterfind("Regions/Region"):
@@ -172,9 +162,7 @@ def _ndpa(root: Element, frame: Frame) -> Iterator[Outline]:
     offsets = [frame.properties.get(f"hamamatsu.{axis}OffsetFromSlideCentre") for axis in "XY"]
     if frame.size is None or frame.mpp is None or None in offsets:
         raise ValueError("NDPA coordinates can only be placed on the Hamamatsu slide they were drawn on")
-    nanometres = 1000 * np.array(
-        [float(frame.properties.get(f"openslide.mpp-{axis}", frame.mpp)) for axis in "xy"]
-    )
+    nanometres = 1000 * np.array([float(frame.properties.get(f"openslide.mpp-{axis}", frame.mpp)) for axis in "xy"])
     shift = np.array(frame.size) / 2 - np.array(offsets, float) / nanometres
 
     def pixels(points: Iterable[Element]) -> np.ndarray:
@@ -207,9 +195,7 @@ def _mask(path: Path, frame: Frame, origin: str, classes: Mapping[int, str]) -> 
         width = int(frame.properties.get("openslide.bounds-width", width))
         height = int(frame.properties.get("openslide.bounds-height", height))
     if abs(rows - columns * height / width) > 2 + 0.02 * rows:
-        raise ValueError(
-            f"the mask is {columns} × {rows} px, not the shape of the slide's {width} × {height}"
-        )
+        raise ValueError(f"the mask is {columns} × {rows} px, not the shape of the slide's {width} × {height}")
     names = {value: classes.get(value, str(value)) for value in values if value or value in classes}
     return LabelMask(pixels, names, frame.offset(origin, from_qupath=False), (width / columns, height / rows))
 

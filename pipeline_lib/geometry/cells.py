@@ -58,9 +58,7 @@ def read_cells(
         else:
             cells, own_scale, from_qupath = _table(path, frame)
         if not (scale or own_scale):
-            raise ValueError(
-                "its coordinates are not level-0 pixels and the slide's scale is unknown; set `scale`"
-            )
+            raise ValueError("its coordinates are not level-0 pixels and the slide's scale is unknown; set `scale`")
     names = [classes.get(int(name), name) if name.isdecimal() else name for name in cells.names]
     points = cells.points * (scale or own_scale) + frame.offset(origin, from_qupath=from_qupath)
     return Cells(points, cells.codes, names)
@@ -69,21 +67,14 @@ def read_cells(
 def _document(document: Any, frame: Frame, classes: Mapping[int, str]) -> tuple[Cells, float, bool]:
     if "type_map" in document:
         found, names = document["cells"], document["type_map"]
-        return (
-            Cells.of([cell["centroid"] for cell in found], [names[str(cell["type"])] for cell in found]),
-            1,
-            False,
-        )
+        return (Cells.of([cell["centroid"] for cell in found], [names[str(cell["type"])] for cell in found]), 1, False)
     if "nuc" in document:
-        found = [
-            cell for cell in document["nuc"].values() if cell["type"] != 0 or 0 in classes
-        ]  # 0: unlabelled
+        found = [cell for cell in document["nuc"].values() if cell["type"] != 0 or 0 in classes]  # 0: unlabelled
         types = [cell["type"] for cell in found]
         if unnamed := sorted({kind for kind in types if kind is not None} - set(classes)):
             raise StudyError(f"HoVer-Net does not name its types. Name {unnamed} under the map's `classes`.")
         cells = Cells.of(
-            [cell["centroid"] for cell in found],
-            ["Cell" if kind is None else classes[kind] for kind in types],
+            [cell["centroid"] for cell in found], ["Cell" if kind is None else classes[kind] for kind in types]
         )
         return cells, (frame.magnification or 0) / document["mag"] if document.get("mag") else 1, False
     return _geojson(document)
@@ -99,9 +90,7 @@ def _geojson(document: Any) -> tuple[Cells, float, bool]:
     chosen = features if from_cellvit else detections or counted
     if features and not chosen:
         raise ValueError("it holds outlined regions but no cells")
-    shapes = np.array(
-        [shapely.geometry.shape(f.get("nucleusGeometry") or f["geometry"]) for f in chosen], object
-    )
+    shapes = np.array([shapely.geometry.shape(f.get("nucleusGeometry") or f["geometry"]) for f in chosen], object)
     owners = np.arange(len(chosen))
     if not detections:
         shapes, owners = shapely.get_parts(shapes, return_index=True)
@@ -117,11 +106,7 @@ def _table(path: Path, frame: Frame) -> tuple[Cells, float, bool]:
     table = read_table(path, ["x", "y", "class", *QUPATH_COLUMNS])
     x = next((name for name in QUPATH_COLUMNS if table.find(name) is not None), "x")
     points = table_points(table, x, x.replace("X", "Y").replace("x", "y", x == "x"))
-    column = (
-        "classification"
-        if table.find("class") is None and table.find("classification") is not None
-        else "class"
-    )
+    column = "classification" if table.find("class") is None and table.find("classification") is not None else "class"
     cells = Cells.of(points, [name or qupath.UNCLASSIFIED for name in table.values(column)])
     if x.endswith("µm"):
         return cells, 1 / frame.mpp if frame.mpp else 0, True

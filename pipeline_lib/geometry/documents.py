@@ -36,9 +36,7 @@ class Frame:
         if stated or self.mpp is None:
             return float(stated) if stated else None
         mpp = self.mpp
-        return min(
-            (2.5, 5.0, 10.0, 20.0, 40.0, 80.0), key=lambda power: max(power * mpp / 10, 10 / (power * mpp))
-        )
+        return min((2.5, 5.0, 10.0, 20.0, 40.0, 80.0), key=lambda power: max(power * mpp / 10, 10 / (power * mpp)))
 
 
 @contextmanager
@@ -51,9 +49,15 @@ def reading(path: Path, what: str) -> Iterator[None]:
     except KeyError as error:
         raise StudyError(f"{path}: cannot be read as {what}: {error} is missing. Export it again.") from None
     except (
-        ValueError, TypeError, IndexError, AttributeError, ParseError, RecursionError, ShapelyError,
+        ValueError,
+        TypeError,
+        IndexError,
+        AttributeError,
+        ParseError,
+        RecursionError,
+        ShapelyError,
         cramjam.DecompressionError,
-    ) as error:  # fmt: skip
+    ) as error:
         raise StudyError(f"{path}: cannot be read as {what}: {error}. Export it again.") from None
 
 

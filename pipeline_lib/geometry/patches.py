@@ -48,9 +48,7 @@ class Patches:
             found_patches.append(patch[inside])
         return np.concatenate(found_points), np.concatenate(found_patches)
 
-    def shares(
-        self, mask: np.ndarray, *, origin: tuple[float, float], scale: tuple[float, float]
-    ) -> np.ndarray:
+    def shares(self, mask: np.ndarray, *, origin: tuple[float, float], scale: tuple[float, float]) -> np.ndarray:
         """The share of each patch that a mask covers. The mask starts at `origin`, with pixels of size `scale`."""
         import cv2
         from scipy.ndimage import map_coordinates

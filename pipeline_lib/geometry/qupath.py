@@ -30,9 +30,7 @@ def kind_of(feature: Feature) -> str:
     """`annotation`, `detection`, `cell`, `tile`, `tmacore` or `root`; empty if the file does not say."""
     properties = feature.get("properties") or {}
     old = re.fullmatch(r"(?:Path)?(\w+)Object", str(feature.get("id", "")))
-    return str(
-        properties.get("objectType") or properties.get("object_type") or (old[1] if old else "")
-    ).lower()
+    return str(properties.get("objectType") or properties.get("object_type") or (old[1] if old else "")).lower()
 
 
 def class_of(feature: Feature) -> str:

@@ -6,12 +6,10 @@ import numpy as np
 
 CALIBRATION_BINS = 10
 Metric = Callable[[np.ndarray, np.ndarray, np.ndarray, list[int]], np.ndarray]
-"""From labels (N), probabilities (N × classes), weights (draws × N) and the classes to average over, to one value per draw."""
+"""One value per draw, from labels, N × classes probabilities, draws × N weights and the classes to average over."""
 
 
-def _at_each_score(
-    truth: np.ndarray, scores: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _at_each_score(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weight of positives and of negatives at each distinct score, from the highest."""
     order = np.argsort(-scores, kind="stable")
     starts = np.flatnonzero(np.r_[True, np.diff(scores[order]) != 0])
@@ -40,19 +38,13 @@ def _accuracy(labels: np.ndarray, p: np.ndarray, weights: np.ndarray, classes: l
     return weights @ (p.argmax(1) == labels) / weights.sum(1)
 
 
-def _balanced_accuracy(
-    labels: np.ndarray, p: np.ndarray, weights: np.ndarray, classes: list[int]
-) -> np.ndarray:
-    return np.mean(
-        [_accuracy(labels, p, weights * (labels == each), classes) for each in np.unique(labels)], 0
-    )
+def _balanced_accuracy(labels: np.ndarray, p: np.ndarray, weights: np.ndarray, classes: list[int]) -> np.ndarray:
+    return np.mean([_accuracy(labels, p, weights * (labels == each), classes) for each in np.unique(labels)], 0)
 
 
 def _f1(labels: np.ndarray, p: np.ndarray, weights: np.ndarray, classes: list[int]) -> np.ndarray:
     pairs = [(labels == each, p.argmax(1) == each) for each in classes]
-    return np.mean(
-        [2 * (weights @ (true & called)) / (weights @ true + weights @ called) for true, called in pairs], 0
-    )
+    return np.mean([2 * (weights @ (true & called)) / (weights @ true + weights @ called) for true, called in pairs], 0)
 
 
 def _brier(labels: np.ndarray, p: np.ndarray, weights: np.ndarray, classes: list[int]) -> np.ndarray:
@@ -60,17 +52,11 @@ def _brier(labels: np.ndarray, p: np.ndarray, weights: np.ndarray, classes: list
     return weights @ errors / weights.sum(1)
 
 
-def _calibration_error(
-    labels: np.ndarray, p: np.ndarray, weights: np.ndarray, classes: list[int]
-) -> np.ndarray:
+def _calibration_error(labels: np.ndarray, p: np.ndarray, weights: np.ndarray, classes: list[int]) -> np.ndarray:
     errors = []
     for each in classes:
-        bins = np.eye(CALIBRATION_BINS)[
-            np.minimum((p[:, each] * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
-        ]
-        errors.append(
-            np.abs(weights @ (bins * (p[:, each] - (labels == each))[:, None])).sum(1) / weights.sum(1)
-        )
+        bins = np.eye(CALIBRATION_BINS)[np.minimum((p[:, each] * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)]
+        errors.append(np.abs(weights @ (bins * (p[:, each] - (labels == each))[:, None])).sum(1) / weights.sum(1))
     return np.mean(errors, 0)
 
 
@@ -89,6 +75,4 @@ RANKING_METRICS = ("auroc", "auprc")
 
 def auroc(labels: np.ndarray, probabilities: np.ndarray) -> float:
     """The mean over one-against-rest classes."""
-    return float(
-        METRICS["auroc"](labels, probabilities, np.ones((1, len(labels))), np.unique(labels).tolist())[0]
-    )
+    return float(METRICS["auroc"](labels, probabilities, np.ones((1, len(labels))), np.unique(labels).tolist())[0])

@@ -72,10 +72,7 @@ def padded(tokens: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor | None]:
     """Consecutive bags' tokens as one batch, with a mask unless all are equally long."""
     if len(set(lengths)) == 1:
         return tokens.unflatten(0, (len(lengths), -1)), None
-    mask = (
-        torch.arange(max(lengths), device=tokens.device)
-        < torch.tensor(lengths, device=tokens.device)[:, None]
-    )
+    mask = torch.arange(max(lengths), device=tokens.device) < torch.tensor(lengths, device=tokens.device)[:, None]
     return tokens.new_zeros(*mask.shape, *tokens.shape[1:]).index_put((mask,), tokens), mask
 
 
@@ -85,8 +82,6 @@ def masked_softmax(scores: Tensor, mask: Tensor | None, dim: int = 1) -> Tensor:
 
 def contrast(logits: Tensor, target: int) -> Tensor:
     """Weights that turn logits into the log-odds of `target`: exactly for two classes, else to first order."""
-    weights = (
-        -logits.detach().index_fill(0, torch.tensor(target, device=logits.device), -torch.inf).softmax(0)
-    )
+    weights = -logits.detach().index_fill(0, torch.tensor(target, device=logits.device), -torch.inf).softmax(0)
     weights[target] = 1
     return weights

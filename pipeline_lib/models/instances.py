@@ -16,9 +16,7 @@ class Dropout(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         if not (self.training and self.cut):
             return values
-        words = torch.empty(-(-values.numel() // 8), dtype=torch.int64, device=values.device).random_(
-            -(2**63), None
-        )
+        words = torch.empty(-(-values.numel() // 8), dtype=torch.int64, device=values.device).random_(-(2**63), None)
         kept = (words.view(torch.uint8)[: values.numel()].view(values.shape) >= self.cut).view(torch.uint8)
         return values * kept.to(values.dtype).mul_(256 / (256 - self.cut))
 
@@ -37,9 +35,7 @@ class InstanceEncoder(nn.Module):
         self.dropout = Dropout(settings.input_dropout)
         self.network: nn.Module | None = None
         if settings.instances == "pixels":
-            self.network, self.channels = (
-                _small(shape[-1]) if settings.encoder == "small" else _resnet18(shape[-1])
-            )
+            self.network, self.channels = _small(shape[-1]) if settings.encoder == "small" else _resnet18(shape[-1])
 
     def standardise_like(self, instances: Tensor) -> None:
         values = instances.float().flatten(0, -2)
@@ -74,14 +70,7 @@ def _cells(side: int) -> int:
 
 
 def _small(channels: int) -> tuple[nn.Module, int]:
-    layers = (
-        nn.Conv2d(channels, 32, 5),
-        nn.MaxPool2d(2),
-        nn.ReLU(),
-        nn.Conv2d(32, 64, 5),
-        nn.MaxPool2d(2),
-        nn.ReLU(),
-    )
+    layers = (nn.Conv2d(channels, 32, 5), nn.MaxPool2d(2), nn.ReLU(), nn.Conv2d(32, 64, 5), nn.MaxPool2d(2), nn.ReLU())
     return nn.Sequential(*layers), 64
 
 

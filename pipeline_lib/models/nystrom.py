@@ -10,9 +10,7 @@ def nystrom_attention(queries: Tensor, keys: Tensor, values: Tensor, landmarks: 
     if queries.shape[-2] <= landmarks:
         return functional.scaled_dot_product_attention(queries, keys, values)
     queries = queries * queries.shape[-1] ** -0.5
-    query_marks, key_marks = (
-        functional.adaptive_avg_pool1d(each.mT, landmarks).mT for each in (queries, keys)
-    )
+    query_marks, key_marks = (functional.adaptive_avg_pool1d(each.mT, landmarks).mT for each in (queries, keys))
     with torch.autocast(queries.device.type, enabled=False):
         middle = _pseudo_inverse((query_marks.float() @ key_marks.float().mT).softmax(-1))
     gathered = (query_marks @ keys.mT).softmax(-1) @ values
@@ -25,7 +23,5 @@ def _pseudo_inverse(matrix: Tensor) -> Tensor:
     inverse, identity = matrix.mT / bound[..., None, None], torch.eye(matrix.shape[-1], device=matrix.device)
     for _ in range(6):
         product = matrix @ inverse
-        inverse = (
-            inverse @ (13 * identity - product @ (15 * identity - product @ (7 * identity - product))) / 4
-        )
+        inverse = inverse @ (13 * identity - product @ (15 * identity - product @ (7 * identity - product))) / 4
     return inverse

@@ -31,9 +31,7 @@ class WeightedPooling(MILModel):
 
     def pool(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
         scores, values = self.scores_and_values(tokens)
-        return self.head(
-            (masked_softmax(scores.float(), None if mask is None else mask[..., None]) * values).sum(1)
-        )
+        return self.head((masked_softmax(scores.float(), None if mask is None else mask[..., None]) * values).sum(1))
 
     def attention(self, tokens: Tensor) -> Tensor:
         return self.scores_and_values(tokens)[0].softmax(0).mean(1)
@@ -45,9 +43,7 @@ class WeightedPooling(MILModel):
 
     def relevance(self, tokens: Tensor, target: int) -> Tensor:
         scores, values = self.scores_and_values(tokens)
-        return (scores.softmax(0) * values) @ (
-            contrast(self.pool(tokens[None])[0], target) @ self.head.weight
-        )
+        return (scores.softmax(0) * values) @ (contrast(self.pool(tokens[None])[0], target) @ self.head.weight)
 
     def sub_bag_logits(self, tokens: Tensor, concepts: Tensor, members: Tensor) -> Tensor:
         scores, values = self.scores_and_values(tokens)
@@ -85,9 +81,7 @@ class MaxPoolingMIL(MILModel):
         return self.project(self.encoder.vectors(instances))
 
     def pool(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.head(
-            (tokens if mask is None else tokens.masked_fill(~mask[..., None], -torch.inf)).amax(1)
-        )
+        return self.head((tokens if mask is None else tokens.masked_fill(~mask[..., None], -torch.inf)).amax(1))
 
     def relevance(self, tokens: Tensor, target: int) -> Tensor:
         largest, owners = tokens.max(0)

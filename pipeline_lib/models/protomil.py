@@ -35,13 +35,9 @@ class ProtoMIL(WeightedPooling):
             self.cells = tuple(self.encoder(torch.zeros(1, *shapes.instance)).shape[1:3])
         self.part = min(settings.part_size, *self.cells)
         self.prototypes = nn.Parameter(torch.rand(count, self.part**2 * width))
-        self.gate = GatedAttention(
-            count, max(1, count // 2), count if settings.attention == "per_prototype" else 1
-        )
+        self.gate = GatedAttention(count, max(1, count // 2), count if settings.attention == "per_prototype" else 1)
         # Each prototype's attention starts on the patches that are most like it.
-        self.focus = (
-            nn.Parameter(torch.full((count,), FOCUS)) if settings.attention == "per_prototype" else None
-        )
+        self.focus = nn.Parameter(torch.full((count,), FOCUS)) if settings.attention == "per_prototype" else None
         self.head = nn.Linear(count, shapes.classes, bias=False)
         self.register_buffer("classes", torch.arange(count) // settings.prototypes)
         self.register_buffer("active", torch.ones(count, dtype=torch.bool))
@@ -75,14 +71,10 @@ class ProtoMIL(WeightedPooling):
     def scores_and_values(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         similarities = similarity(tokens) * self.active
         scores = self.gate(similarities)
-        return scores if self.focus is None else scores + self.focus * (
-            similarities + 1e-6
-        ).log(), similarities
+        return scores if self.focus is None else scores + self.focus * (similarities + 1e-6).log(), similarities
 
     def attention(self, tokens: Tensor) -> Tensor:
-        return (
-            self.scores_and_values(tokens)[0].softmax(0).expand(-1, len(self.active))[:, self.active].mean(1)
-        )
+        return self.scores_and_values(tokens)[0].softmax(0).expand(-1, len(self.active))[:, self.active].mean(1)
 
     def loss(self, tokens: Tensor, mask: Tensor | None, labels: Tensor) -> Tensor:
         with torch.autocast(tokens.device.type, enabled=False):
@@ -92,14 +84,11 @@ class ProtoMIL(WeightedPooling):
             logits = self.head((attention * similarities).sum(1))
         # Weights that sum to one, where the paper's also shrink with the size of the bag.
         weights = (
-            attention.detach()
-            if self.settings.weighted_losses
-            else masked_softmax(torch.zeros_like(scores), real)
+            attention.detach() if self.settings.weighted_losses else masked_softmax(torch.zeros_like(scores), real)
         ).mean(-1)
         own = self._own(labels)[:, None]
         cluster, separation = (
-            (weights * tokens.masked_fill(~(side & self.active), torch.inf).amin(-1)).sum(1)
-            for side in (own, ~own)
+            (weights * tokens.masked_fill(~(side & self.active), torch.inf).amin(-1)).sum(1) for side in (own, ~own)
         )
         cross_class = self.head.weight[~self._own(torch.arange(self.shapes.classes, device=labels.device))]
         return (

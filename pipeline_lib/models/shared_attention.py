@@ -23,9 +23,7 @@ def merged_sub_bags(first: Any, last: Any, tokens: Tensor, counts: list[int], me
     # The public kernel does not return the log-sum-exp that merging needs.
     attend = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
     parts = [attend(queries, *concept) for concept in zip(keys.split(sizes, 2), values.split(sizes, 2))]
-    outputs = torch.stack(
-        [output[0].transpose(0, 1) for output, _ in parts], 2
-    )  # N × heads × concepts × width
+    outputs = torch.stack([output[0].transpose(0, 1) for output, _ in parts], 2)  # N × heads × concepts × width
     masses = torch.stack([mass[0].T for _, mass in parts], 2)
     residuals = tokens[0] + first.out.bias
 

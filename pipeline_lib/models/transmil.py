@@ -1,6 +1,7 @@
 """TransMIL (Shao et al., 2021). The defaults give the variant of the Symb-xMIL paper, with exact attention."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,8 @@ from pipeline_lib.models.pooling import patch_projection
 from pipeline_lib.models.shared_attention import merged_sub_bags
 from pipeline_lib.study.settings.training import TransMILSettings
 
+DETECTOR_PEAK, DETECTOR_ATTENTION = 3.0, 0.3
+
 
 class Norm(nn.LayerNorm):
     def forward(self, tokens: Tensor, linear: bool = False) -> Tensor:
@@ -20,10 +23,7 @@ class Norm(nn.LayerNorm):
         if not linear:
             return super().forward(tokens)
         centred = tokens - tokens.mean(-1, keepdim=True)
-        return (
-            centred * (centred.square().mean(-1, keepdim=True) + self.eps).rsqrt().detach() * self.weight
-            + self.bias
-        )
+        return centred * (centred.square().mean(-1, keepdim=True) + self.eps).rsqrt().detach() * self.weight + self.bias
 
 
 class Block(nn.Module):
@@ -31,11 +31,7 @@ class Block(nn.Module):
         super().__init__()
         width, self.heads = settings.width, settings.heads
         self.landmarks = width // 2 if settings.attention == "nystrom" else None
-        self.norm, self.qkv, self.out = (
-            Norm(width),
-            nn.Linear(width, 3 * width, bias=False),
-            nn.Linear(width, width),
-        )
+        self.norm, self.qkv, self.out = (Norm(width), nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width))
         self.dropout = Dropout(settings.attention_dropout)
         self.most_keys = None if self.landmarks or settings.value_convolution else settings.training_keys
         self.convolution = None
@@ -46,9 +42,7 @@ class Block(nn.Module):
 
     def project(self, tokens: Tensor, linear: bool = False) -> tuple[Tensor, ...]:
         """Queries, keys and values, each B × heads × N × width."""
-        queries, keys, values = (
-            self.qkv(self.norm(tokens, linear)).unflatten(-1, (3, self.heads, -1)).unbind(2)
-        )
+        queries, keys, values = self.qkv(self.norm(tokens, linear)).unflatten(-1, (3, self.heads, -1)).unbind(2)
         parts = (queries.detach(), keys.detach(), values) if linear else (queries, keys, values)
         return tuple(part.transpose(1, 2) for part in parts)
 
@@ -72,9 +66,7 @@ class Block(nn.Module):
         chosen = (lots if mask is None else lots + mask).topk(count, sorted=False).indices
         to_query, to_pair = self.qkv.weight.tensor_split([tokens.shape[2]])
         queries = functional.linear(normed, to_query).unflatten(-1, (self.heads, -1)).transpose(1, 2)
-        pairs = functional.linear(
-            normed.gather(1, chosen[..., None].expand(-1, -1, normed.shape[2])), to_pair
-        )
+        pairs = functional.linear(normed.gather(1, chosen[..., None].expand(-1, -1, normed.shape[2])), to_pair)
         keys, values = pairs.unflatten(-1, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mixed = functional.scaled_dot_product_attention(
             queries, keys, values, None if mask is None else mask.gather(1, chosen)[:, None, None]
@@ -99,9 +91,7 @@ class Block(nn.Module):
         return tokens[:, 0] + self._class_update(self.norm(tokens, linear), mask, linear)
 
     def _class_update(self, normed: Tensor, mask: Tensor | None, linear: bool = False) -> Tensor:
-        weights = masked_softmax(
-            self.probes(normed[:, 0]) @ normed.mT, None if mask is None else mask[:, None], -1
-        )
+        weights = masked_softmax(self.probes(normed[:, 0]) @ normed.mT, None if mask is None else mask[:, None], -1)
         return self.read_out((weights.detach() if linear else weights) @ normed)
 
 
@@ -134,6 +124,20 @@ class TransMIL(MILModel):
     def embed(self, instances: Tensor) -> Tensor:
         return self.project(self.encoder.vectors(instances))
 
+    @torch.no_grad()
+    def watch_for(self, examples: Tensor, background: Tensor, label: int) -> None:
+        """Start some units as detectors of patches like `examples`, and one head of the class token on those units."""
+        units, head = slice(label * len(examples), (label + 1) * len(examples)), label % self.last.heads
+        directions, layer = functional.normalize(examples), cast(nn.Linear, self.project.get_submodule("0"))
+        along = background @ directions.T
+        cuts = examples.norm(dim=1) / 4 + along.quantile(0.9, 0) / 2
+        gains = DETECTOR_PEAK / (along.topk(1 + len(along) // 1000, 0).values.mean(0) - cuts).clamp(min=0.3)
+        layer.weight[units], layer.bias[units] = directions * gains[:, None], -cuts * gains
+        to_query, to_key, _ = self.last.qkv.weight.unflatten(0, (3, self.last.heads, -1))
+        start = self.last.norm(self.class_token)
+        to_query[head, 0], to_key[head, 0] = start / start.square().sum() * to_query.shape[1] ** 0.5, 0
+        to_key[head, 0, units] = DETECTOR_ATTENTION
+
     def classify(self, class_tokens: Tensor, linear: bool = False) -> Tensor:
         return self.head(self.dropout(self.norm(class_tokens, linear)))
 
@@ -143,8 +147,7 @@ class TransMIL(MILModel):
             return torch.cat([self._pool_in_order(bag[None], linear) for bag in bags])
         mask = None if mask is None else functional.pad(mask, (1, 0), value=True)
         return self.classify(
-            self.last.class_token(self.first(self._with_class_token(tokens), mask, linear), mask, linear),
-            linear,
+            self.last.class_token(self.first(self._with_class_token(tokens), mask, linear), mask, linear), linear
         )
 
     def _pool_in_order(self, tokens: Tensor, linear: bool) -> Tensor:
@@ -175,6 +178,4 @@ class TransMIL(MILModel):
         if self.ordered or tokens.device.type != "cpu":
             return super().sub_bag_logits(tokens, concepts, members)
         tokens = self._with_class_token(tokens[concepts.argsort(stable=True)][None])
-        return self.classify(
-            merged_sub_bags(self.first, self.last, tokens, concepts.bincount().tolist(), members)
-        )
+        return self.classify(merged_sub_bags(self.first, self.last, tokens, concepts.bincount().tolist(), members))

@@ -23,27 +23,17 @@ def shrunk(pixels: np.ndarray, side: int) -> np.ndarray:
 
 
 def overlay(
-    pixels: np.ndarray,
-    origin: tuple[int, int],
-    downsample: float,
-    layers: Mapping[str, Patches],
-    opacity: float = 0.45,
+    pixels: np.ndarray, origin: tuple[int, int], downsample: float, layers: Mapping[str, Patches], opacity: float = 0.45
 ) -> np.ndarray:
     """`layers` gives the patches to paint in each colour."""
     picture = shrunk(pixels, PICTURE_SIDE)
     scale = downsample * np.array(pixels.shape[1::-1]) / picture.shape[1::-1]
     painted = picture.copy()
     for colour, patches in layers.items():
-        boxes = (
-            np.hstack([(patches.coords + edge - origin) / scale for edge in (0, patches.side)])
-            .round()
-            .astype(int)
-        )
+        boxes = np.hstack([(patches.coords + edge - origin) / scale for edge in (0, patches.side)]).round().astype(int)
         value = rgb(colour)
         for left, top, right, bottom in boxes.tolist():
-            cv2.rectangle(
-                painted, (left, top), (max(left, right - 1), max(top, bottom - 1)), value, cv2.FILLED
-            )
+            cv2.rectangle(painted, (left, top), (max(left, right - 1), max(top, bottom - 1)), value, cv2.FILLED)
     return cv2.addWeighted(painted, opacity, picture, 1 - opacity, 0)
 
 
@@ -52,11 +42,7 @@ def tissue_picture(
 ) -> np.ndarray:
     """Kept patches are outlined, so that the tissue stays visible; rejected ones are filled."""
     picture = overlay(
-        pixels,
-        origin,
-        downsample,
-        {TISSUE[kind]: lost for kind, lost in kinds.items() if kind != "kept"},
-        0.6,
+        pixels, origin, downsample, {TISSUE[kind]: lost for kind, lost in kinds.items() if kind != "kept"}, 0.6
     )
     kept = overlay(np.zeros_like(pixels), origin, downsample, {"#FFFFFF": kinds["kept"]}, 1)
     outlines, _ = cv2.findContours(np.ascontiguousarray(kept[..., 0]), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)

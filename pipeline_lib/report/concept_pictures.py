@@ -43,9 +43,7 @@ def draw_concepts(plan: Plan, shard: int) -> None:
                     colours[concept]: Patches(patches.coords[own.codes == code], patches.side)
                     for code, concept in enumerate(own.names)
                 }
-                picture = overlay(
-                    pixels, record["overview"]["origin"], record["overview"]["downsample"], layers
-                )
+                picture = overlay(pixels, record["overview"]["origin"], record["overview"]["downsample"], layers)
                 write_bytes(folder / f"{file_name(slide)}.jpg", jpeg(picture))
     for name, concepts in maps.items() if shard == 0 else []:
         _draw_examples(manifest, name, concepts)
@@ -66,11 +64,7 @@ def _draw_examples(manifest: Manifest, name: str, concepts: ConceptMap) -> None:
             slides = random.choice(
                 list(holders), EXAMPLES, replace=len(holders) < EXAMPLES, p=sizes / sizes.sum()
             ).tolist()
-            places = [
-                (slide, int(random.choice(np.flatnonzero(concepts[slide].codes == code)))) for slide in slides
-            ]
+            places = [(slide, int(random.choice(np.flatnonzero(concepts[slide].codes == code)))) for slide in slides]
             if pictures := patch_pictures(manifest, places).values():
-                strip = np.hstack(
-                    [np.pad(each, ((0, 0), (0, GAP), (0, 0)), constant_values=255) for each in pictures]
-                )
+                strip = np.hstack([np.pad(each, ((0, 0), (0, GAP), (0, 0)), constant_values=255) for each in pictures])
                 write_bytes(examples_file(manifest.plan, name, concept), jpeg(strip))

@@ -52,9 +52,7 @@ def survival_sentence(row: dict[str, Any], positive: str) -> str:
     if row["grouping"] == "label":
         outcome = "shorter survival than" if row["z"] > 0 else "longer survival than"
         outcome = outcome if row["p_logrank"] < SIGNIFICANT else "no significant difference in survival from"
-        return (
-            f"“{positive}” patients show {outcome} the rest ({ratio}; log-rank {p_text(row['p_logrank'])})."
-        )
+        return f"“{positive}” patients show {outcome} the rest ({ratio}; log-rank {p_text(row['p_logrank'])})."
     p = row["p_permutation_adjusted"]
     verdict = (
         "differs in survival more than its labels explain"
@@ -85,8 +83,7 @@ def _slides(results: Results) -> Iterator[Finding]:
         if missing := results.rows("concepts_missing", map=name):
             example = f"“{missing[0]['slide_id']}”: {missing[0]['reason']}"
             yield Finding(
-                f"{len(missing)} slide(s) have no concepts in the map “{name}”, such as {example}.",
-                "concepts",
+                f"{len(missing)} slide(s) have no concepts in the map “{name}”, such as {example}.", "concepts"
             )
 
 
@@ -115,8 +112,7 @@ def _models(results: Results) -> Iterator[Finding]:
         and any(slide.startswith("TCGA-") for slide in plan.by_id)
     ):
         yield Finding(
-            "The backbone was pretrained on TCGA, which these slides come from. Scores may be optimistic.",
-            "methods",
+            "The backbone was pretrained on TCGA, which these slides come from. Scores may be optimistic.", "methods"
         )
 
 
@@ -125,18 +121,21 @@ def _rules(results: Results) -> Iterator[Finding]:
         who, rule = f"{title_of(model)} on “{name}”", headline_rule(results, model, name)
         if rule and rule["at_chance"]:
             yield Finding(
-                f"{who}: on most slides the rule is at chance level, no better than with shuffled concepts.",
-                "rules",
+                f"{who}: on most slides the rule is at chance level, no better than with shuffled concepts.", "rules"
             )
         for row in results.rows("shortcuts", model=model, map=name):
-            alone = f"{row['concept']} alone gives a positive call on {row['suffices_in_positive']} of {row['positive_slides']} positive slides"
+            alone = (
+                f"{row['concept']} alone gives a positive call on {row['suffices_in_positive']} of"
+                f" {row['positive_slides']} positive slides"
+            )
             if row["verdict"] == "confirmed":
-                flips = f"moving it flips {row['flips']} of {row['transfers']} negative slides, against {row['control_flips']} in the control arm"
+                flips = (
+                    f"moving it flips {row['flips']} of {row['transfers']} negative slides, against"
+                    f" {row['control_flips']} in the control arm"
+                )
                 yield Finding(f"{who}: shortcut confirmed. {alone}, and {flips}.", "rules")
             elif row["verdict"] == "suspected":
-                yield Finding(
-                    f"{who}: suspected shortcut. {alone}, though transfer did not confirm it.", "rules"
-                )
+                yield Finding(f"{who}: suspected shortcut. {alone}, though transfer did not confirm it.", "rules")
 
 
 def _groups(results: Results) -> Iterator[Finding]:
@@ -147,7 +146,5 @@ def _groups(results: Results) -> Iterator[Finding]:
             if (row["cramers_v"] or 0) >= MIRRORS_FROM and row["p"] < SIGNIFICANT
         ]
         if rows:
-            which = "; ".join(
-                f"{title_of(row['model'])} on “{row['map']}”, V = {row['cramers_v']:.2f}" for row in rows
-            )
+            which = "; ".join(f"{title_of(row['model'])} on “{row['map']}”, V = {row['cramers_v']:.2f}" for row in rows)
             yield Finding(f"Patient clusters largely mirror {what} ({which}).", "rules")

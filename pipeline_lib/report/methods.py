@@ -9,11 +9,21 @@ from pipeline_lib.report.results import Results, title_of
 from pipeline_lib.study.backbones import backbone_for
 
 REFERENCES = {
-    "transmil": "Shao et al. TransMIL: transformer based correlated multiple instance learning for whole slide image classification. NeurIPS 2021.",
-    "protomil": "Rymarczyk et al. ProtoMIL: multiple instance learning with prototypical parts for fine-grained interpretability. arXiv:2108.10612, 2021.",
+    "transmil": (
+        "Shao et al. TransMIL: transformer based correlated multiple instance learning for whole slide image"
+        " classification. NeurIPS 2021."
+    ),
+    "protomil": (
+        "Rymarczyk et al. ProtoMIL: multiple instance learning with prototypical parts for fine-grained"
+        " interpretability. arXiv:2108.10612, 2021."
+    ),
     "abmil": "Ilse, Tomczak and Welling. Attention-based deep multiple instance learning. ICML 2018.",
-    "symb": "Symb-xMIL: symbolic explanations for multiple instance learning in digital pathology. arXiv:2606.06224, 2026.",
-    "xmil": "Hense et al. xMIL: insightful explanations for multiple instance learning in histopathology. NeurIPS 2024.",
+    "symb": (
+        "Symb-xMIL: symbolic explanations for multiple instance learning in digital pathology. arXiv:2606.06224, 2026."
+    ),
+    "xmil": (
+        "Hense et al. xMIL: insightful explanations for multiple instance learning in histopathology. NeurIPS 2024."
+    ),
     "lifelines": "Davidson-Pilon. lifelines: survival analysis in Python. Journal of Open Source Software, 2019.",
     "macenko": "Macenko et al. A method for normalizing histology slides for quantitative analysis. ISBI 2009.",
 }
@@ -42,10 +52,7 @@ class Methods:
         self.references: list[str] = []
         parts = [self._features(), self._concepts()]
         parts += [self._training(), self._explaining(), self._cohort()] if self.plan.models else []
-        self.paragraphs = [
-            *parts,
-            f"The analysis used SlideLogic {__version__} with seed {self.config.seed}.",
-        ]
+        self.paragraphs = [*parts, f"The analysis used SlideLogic {__version__} with seed {self.config.seed}."]
 
     def _cite(self, key: str) -> str:
         if key not in REFERENCES:
@@ -55,22 +62,24 @@ class Methods:
         return f" [{self.references.index(REFERENCES[key]) + 1}]"
 
     def _features(self) -> str:
-        tiles, features, usable = (
-            self.config.tiles,
-            self.results.manifest.features,
-            self.results.manifest.usable,
+        tiles, features, usable = (self.config.tiles, self.results.manifest.features, self.results.manifest.usable)
+        text = (
+            f"Of {len(self.plan.samples)} {'synthetic ' * self.config.report.synthetic}slides, {len(usable)} from"
+            f" {len({sample.patient_id for sample in usable})} patients were analysed. "
         )
-        text = f"Of {len(self.plan.samples)} {'synthetic ' * self.config.report.synthetic}slides, {len(usable)} from {len({sample.patient_id for sample in usable})} patients were analysed. "
         if self.plan.imported:
-            return (
-                text
-                + f"Patch features of {features['width']} dimensions were imported ({features['backbone'] or 'backbone not recorded'})."
+            return text + (
+                f"Patch features of {features['width']} dimensions were imported"
+                f" ({features['backbone'] or 'backbone not recorded'})."
             )
         if tiles.centre == "cells":
             text += "Patches were centred on the given cells"
         elif tiles.segment:
             threshold = "a fixed" if tiles.threshold else "Otsu’s"
-            text += f"Tissue was found by {threshold} threshold on its colour difference from the glass{', pen marks were removed' * tiles.remove_pen}"
+            text += (
+                f"Tissue was found by {threshold} threshold on its colour difference from the"
+                f" glass{', pen marks were removed' * tiles.remove_pen}"
+            )
             text += f", and patches with at least {tiles.min_tissue:.0%} tissue were kept"
         else:
             text += "Whole images were divided into patches"
@@ -83,9 +92,7 @@ class Methods:
             if self.config.features.stain == "macenko"
             else ""
         )
-        weights = (
-            f"{features['repository'] or features['backbone']}, revision {features['weight_revision'][:19]}"
-        )
+        weights = f"{features['repository'] or features['backbone']}, revision {features['weight_revision'][:19]}"
         return (
             text
             + f"A frozen backbone ({weights}; {features['precision']}) gave {features['width']} features per patch."
@@ -115,28 +122,34 @@ class Methods:
                 f"{', '.join(own.search)} searched per fold"
             ] * bool(own.search)
             descriptions.append(
-                f"{title_of(own.kind)}{f' as “{name}”' * (name != own.kind)}{self._cite(own.kind)} ({'; '.join(details)})"
+                f"{title_of(own.kind)}{f' as “{name}”' * (name != own.kind)}{self._cite(own.kind)}"
+                f" ({'; '.join(details)})"
             )
         split = "given" if any(sample.fold for sample in self.plan.samples) else "stratified"
         external = " External cohorts were predicted by the mean of the folds’ models." * (
             len(self.results.cohorts) > 1
         )
         return (
-            f"We trained {' and '.join(descriptions)} on one bag per {train.bags} in {len(self.plan.folds)} {split} folds grouped by "
-            f"{train.group_by}{f', repeated {train.repeats} times' * (train.repeats > 1)}. Each fold was tested once; the next one alone chose the "
-            "checkpoint and a calibration temperature. Metrics are per patient. AUROC and AUPRC are means over test folds, and 95 % intervals "
-            f"come from 2,000 bootstrap resamples of patients within each class.{external}"
+            f"We trained {' and '.join(descriptions)} on one bag per {train.bags} in {len(self.plan.folds)} {split}"
+            f" folds grouped by {train.group_by}{f', repeated {train.repeats} times' * (train.repeats > 1)}. Each fold"
+            " was tested once; the next one alone chose the checkpoint and a calibration temperature. Metrics are per"
+            " patient. AUROC and AUPRC are means over test folds, and 95 % intervals come from 2,000 bootstrap"
+            f" resamples of patients within each class.{external}"
         )
 
     def _explaining(self) -> str:
         own = self.config.explain
         values = f"{'Harsanyi dividends of the ' * (own.method == 'harsanyi')}{SCORES[own.score]}"
         return (
-            f"Each slide was explained by the model that held it out, with Symb-xMIL{self._cite('symb')}: the {values} of “{self.plan.positive}” on "
-            f"every sub-bag of concepts was correlated with logical queries of up to {own.max_atoms} concepts, {'with' if own.negation else 'without'} negation"
-            f"{f', and {len(own.queries)} given ones' * bool(own.queries)}. Empty sub-bags were {'left out' if own.absent == 'drop' else 'scored 0'}. Across the cohort, slides "
-            f"counted {'by the range of their sub-bags’ probabilities' if own.weighting == 'movement' else 'equally'}. Rules were checked against {own.shuffles} shuffles of the concepts "
-            f"and {own.resamples} resamples of the patches. Heatmaps show layer-wise relevance{self._cite('xmil')} or, for pooling models, exact contributions."
+            f"Each slide was explained by the model that held it out, with Symb-xMIL{self._cite('symb')}: the {values}"
+            f" of “{self.plan.positive}” on every sub-bag of concepts was correlated with logical queries of up to"
+            f" {own.max_atoms} concepts, {'with' if own.negation else 'without'}"
+            f" negation{f', and {len(own.queries)} given ones' * bool(own.queries)}. Empty sub-bags were"
+            f" {'left out' if own.absent == 'drop' else 'scored 0'}. Across the cohort, slides counted"
+            f" {'by the range of their sub-bags’ probabilities' if own.weighting == 'movement' else 'equally'}. Rules"
+            f" were checked against {own.shuffles} shuffles of the concepts and {own.resamples} resamples of the"
+            f" patches. Heatmaps show layer-wise relevance{self._cite('xmil')} or, for pooling models, exact"
+            " contributions."
         )
 
     def _cohort(self) -> str:
@@ -147,15 +160,19 @@ class Methods:
             else f"more than {own.positive_share:.0%}"
         )
         text = (
-            f"Patients’ mean symbolic vectors{f' (class “{own.only}” only)' * bool(own.only)} were {'standardised and ' * own.standardise}clustered by "
-            f"{'k-means' if own.method == 'kmeans' else 'Ward’s linkage'}, with k {f'= {own.k}' if own.k else 'chosen by silhouette'}. Clusters with {share} “{self.plan.positive}” "
-            f"patients formed the “{self.plan.positive}”-like group."
+            f"Patients’ mean symbolic vectors{f' (class “{own.only}” only)' * bool(own.only)} were"
+            f" {'standardised and ' * own.standardise}clustered by"
+            f" {'k-means' if own.method == 'kmeans' else 'Ward’s linkage'}, with k"
+            f" {f'= {own.k}' if own.k else 'chosen by silhouette'}. Clusters with {share} “{self.plan.positive}”"
+            f" patients formed the “{self.plan.positive}”-like group."
         )
         if self.results.tables["survival"].empty:
             return text
         return text + (
-            f" In an exploratory analysis, survival was compared by Kaplan–Meier curves, the log-rank test and Cox regression{self._cite('lifelines')}, and against "
-            f"{own.permutations:,} random groups of the same label composition ({'two-sided' if own.direction == 'two-sided' else f'one-sided, {own.direction}'}; Holm-corrected over models and maps)."
+            " In an exploratory analysis, survival was compared by Kaplan–Meier curves, the log-rank test and Cox"
+            f" regression{self._cite('lifelines')}, and against {own.permutations:,} random groups of the same label"
+            f" composition ({'two-sided' if own.direction == 'two-sided' else f'one-sided, {own.direction}'};"
+            " Holm-corrected over models and maps)."
         )
 
     def versions(self) -> dict[str, str]:
@@ -173,8 +190,7 @@ class Methods:
         """Summed over jobs. For `tiles` and `features`, over the slides."""
         plan, slides, logs = self.plan, self.results.manifest.slides.values(), self.plan.results / "logs"
         times: dict[str, Any] = {
-            stage: sum(record.get(f"{stage}_seconds", 0) for record in slides)
-            for stage in ("tiles", "features")
+            stage: sum(record.get(f"{stage}_seconds", 0) for record in slides) for stage in ("tiles", "features")
         }
         for stage in ("concepts", "train", "explain", "cohort"):
             folders = [

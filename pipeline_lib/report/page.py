@@ -63,32 +63,22 @@ def write_report(plan: Plan) -> None:
 
 
 def _number(value: float | None, digits: int = 2) -> str:
-    return (
-        "–"
-        if value is None or isinstance(value, jinja2.Undefined)
-        else f"{value:,.{digits}f}".replace("-", "−")
-    )
+    return "–" if value is None or isinstance(value, jinja2.Undefined) else f"{value:,.{digits}f}".replace("-", "−")
 
 
 def _asset(name: str) -> Markup:
-    folder = (
-        files("xstatic.pkg.leaflet") / "data"
-        if name.startswith("leaflet")
-        else Path(__file__).parent / "assets"
-    )
+    folder = files("xstatic.pkg.leaflet") / "data" if name.startswith("leaflet") else Path(__file__).parent / "assets"
     return Markup((folder / name).read_text(encoding="utf-8").partition("//# sourceMappingURL")[0])
 
 
 def _prototypes(results: Results) -> dict[str, dict[str, list[dict[str, Any]]]]:
     """By model and fold. Neighbours get pictures in as many folds as the page can carry."""
-    plan, places = results.plan, []
+    plan, places = results.plan, list[tuple[str, int]]()
     found: dict[str, dict[str, list[dict[str, Any]]]] = {}
     for fold, name in enumerate(plan.folds):
         for model in plan.models:
             rows = results.rows("prototypes", model=model, fold=name)
-            for row, stored in zip(
-                rows, read_checkpoint_record(plan.checkpoint(model, fold)).get("prototypes", [])
-            ):
+            for row, stored in zip(rows, read_checkpoint_record(plan.checkpoint(model, fold)).get("prototypes", [])):
                 own = (row["slide_id"], row["patch"])
                 others = [near for near in stored["neighbours"] if (near["slide_id"], near["patch"]) != own]
                 found.setdefault(model, {}).setdefault(name, []).append(
@@ -96,16 +86,10 @@ def _prototypes(results: Results) -> dict[str, dict[str, list[dict[str, Any]]]]:
                 )
                 places += [
                     own,
-                    *(
-                        (near["slide_id"], near["patch"])
-                        for near in others
-                        if len(places) < MOST_NEIGHBOUR_PICTURES
-                    ),
+                    *((near["slide_id"], near["patch"]) for near in others if len(places) < MOST_NEIGHBOUR_PICTURES),
                 ]
     pictures = patch_uris(results.manifest, places, PROTOTYPE_SIDE)
-    for prototype in (
-        prototype for folds in found.values() for listed in folds.values() for prototype in listed
-    ):
+    for prototype in (prototype for folds in found.values() for listed in folds.values() for prototype in listed):
         for patch in (prototype, *prototype["neighbours"]):
             patch["picture"] = pictures.get((patch["slide_id"], patch["patch"]))
     return found
@@ -124,8 +108,7 @@ def _data(results: Results) -> dict[str, Any]:
             if cause.startswith("rejected_") and count
         }
         slides[slide] = {
-            name: row[name]
-            for name in ("slide_id", "patient_id", "status", "reason", "mpp", "patches", "cohort")
+            name: row[name] for name in ("slide_id", "patient_id", "status", "reason", "mpp", "patches", "cohort")
         }
         slides[slide] |= {
             "label": plan.by_id[slide].label,

@@ -34,11 +34,9 @@ def overview_pixels(manifest: Manifest, slide: str) -> np.ndarray | None:
     return None if picture is None else simplejpeg.decode_jpeg(picture.read_bytes())
 
 
-def patch_pictures(
-    manifest: Manifest, places: Iterable[Place], side: int = PATCH_SIDE
-) -> dict[Place, np.ndarray]:
+def patch_pictures(manifest: Manifest, places: Iterable[Place], side: int = PATCH_SIDE) -> dict[Place, np.ndarray]:
     """Those that can be shown. Each slide is opened once."""
-    rows_of, pictures = defaultdict(set), {}
+    rows_of, pictures = defaultdict(set), dict[Place, np.ndarray]()
     for slide, row in places:
         rows_of[slide].add(row)
     for slide, rows in rows_of.items():
@@ -50,6 +48,4 @@ def patch_pictures(
 
 
 def patch_uris(manifest: Manifest, places: Iterable[Place], side: int = PATCH_SIDE) -> dict[Place, str]:
-    return {
-        place: data_uri(jpeg(pixels, 75)) for place, pixels in patch_pictures(manifest, places, side).items()
-    }
+    return {place: data_uri(jpeg(pixels, 75)) for place, pixels in patch_pictures(manifest, places, side).items()}

@@ -26,15 +26,12 @@ def write_views(plan: Plan, shard: int) -> None:
     views, thumbnails = _Views(plan, shard), {}
     for slide in (sample.slide_id for sample in plan.shards[shard]):
         write_bytes(
-            plan.results / "slide_views" / f"{file_name(slide)}.js",
-            b"showSlide(" + to_json(views.of(slide)) + b");",
+            plan.results / "slide_views" / f"{file_name(slide)}.js", b"showSlide(" + to_json(views.of(slide)) + b");"
         )
         if (
             picture := plan.tiles_file(slide, ".jpg" if plan.imported else ".qc.jpg")
         ).exists() and views.manifest.picture(slide):
-            pixels = simplejpeg.decode_jpeg(
-                picture.read_bytes(), min_width=THUMBNAIL_SIDE, min_height=THUMBNAIL_SIDE
-            )
+            pixels = simplejpeg.decode_jpeg(picture.read_bytes(), min_width=THUMBNAIL_SIDE, min_height=THUMBNAIL_SIDE)
             thumbnails[slide] = data_uri(jpeg(shrunk(pixels, THUMBNAIL_SIDE), 65))
     write_json(plan.views[shard], thumbnails)
 
@@ -48,9 +45,7 @@ class _Views:
         self.plan, self.manifest = plan, Manifest(plan)
         self.maps = {name: ConceptMap(plan.shard_files("concepts", name)) for name in plan.config.concepts}
         self.heatmaps = {model: Arrays(plan.shard_files("heatmaps", model)[shard]) for model in plan.models}
-        self.scores = {
-            pair: StoredScores([plan.shard_files("sub_bags", *pair)[shard]]) for pair in plan.pairs
-        }
+        self.scores = {pair: StoredScores([plan.shard_files("sub_bags", *pair)[shard]]) for pair in plan.pairs}
 
     def of(self, slide: str) -> dict[str, Any]:
         record, picture = self.manifest.slides[slide], self.manifest.picture(slide)
@@ -66,9 +61,7 @@ class _Views:
         if picture and not self.plan.imported:
             tiled = Arrays(self.plan.tiles_file(slide, ".npz"))
             view["rejected"] = {
-                cause: _packed(tiled[cause], "<i4")
-                for cause in tiled
-                if cause != "kept" and len(tiled[cause])
+                cause: _packed(tiled[cause], "<i4") for cause in tiled if cause != "kept" and len(tiled[cause])
             }
         if record["status"] != "ok":
             return view
@@ -89,9 +82,7 @@ class _Views:
         if patches := placed_patches(self.manifest, slide):
             view["coords"] = _packed(patches.coords, "<i4")
             if self.plan.models and self.plan.config.report.geojson:
-                relevance = {
-                    model: heatmaps[f"{slide}/relevance"] for model, heatmaps in self.heatmaps.items()
-                }
+                relevance = {model: heatmaps[f"{slide}/relevance"] for model, heatmaps in self.heatmaps.items()}
                 path = self.plan.results / "heatmaps_qupath" / f"{file_name(slide)}.geojson"
                 write_json(path, heatmap_geojson(patches, relevance, self.manifest.bounds_origin(slide)))
         return view
@@ -104,13 +95,9 @@ class _Views:
             "fold": self.plan.folds[facts["fold"]],
             "probability": softmax(facts["logits"])[target],
             "relevance": _packed(np.rint(127 * scaled(relevance)), "i1"),
-            "for": [
-                {"row": row, "value": relevance[row]} for row in order[:TOP_PATCHES] if relevance[row] > 0
-            ],
+            "for": [{"row": row, "value": relevance[row]} for row in order[:TOP_PATCHES] if relevance[row] > 0],
             "against": [
-                {"row": row, "value": relevance[row]}
-                for row in order[: -TOP_PATCHES - 1 : -1]
-                if relevance[row] < 0
+                {"row": row, "value": relevance[row]} for row in order[: -TOP_PATCHES - 1 : -1] if relevance[row] < 0
             ],
             "subBags": {},
         }

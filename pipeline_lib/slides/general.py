@@ -5,48 +5,31 @@ from pathlib import Path
 import numpy as np
 import openslide
 
-from pipeline_lib.slides.source import (
-    Box,
-    DamagedRegion,
-    Header,
-    RegionReader,
-    coarsest_fit,
-    over_glass,
-    resize_into,
-)
+from pipeline_lib.slides.source import Box, DamagedRegion, Header, RegionReader, coarsest_fit, over_glass, resize_into
 from pipeline_lib.study.errors import SlideError
 
+CACHE_BYTES = 2**28  # holds a row of tiles until the next row of patches needs it
 MIRAX_SCALE = "mirax.LAYER_0_LEVEL_0_SECTION.MICROMETER_PER_PIXEL_"
-SCALE_KEYS = [
-    ("openslide.mpp-x", "openslide.mpp-y"),
-    ("aperio.MPP",) * 2,
-    (f"{MIRAX_SCALE}X", f"{MIRAX_SCALE}Y"),
-]
-KEPT_PROPERTIES = (
-    "openslide.mpp",
-    "openslide.objective",
-    "openslide.bounds",
-    "hamamatsu.XOff",
-    "hamamatsu.YOff",
-)
+SCALE_KEYS = [("openslide.mpp-x", "openslide.mpp-y"), ("aperio.MPP",) * 2, (f"{MIRAX_SCALE}X", f"{MIRAX_SCALE}Y")]
+KEPT_PROPERTIES = ("openslide.mpp", "openslide.objective", "openslide.bounds", "hamamatsu.XOff", "hamamatsu.YOff")
 
 
 class OpenSlideSource:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.slide = openslide.OpenSlide(path)
+        self.cache = openslide.OpenSlideCache(CACHE_BYTES)
+        self.slide = self._open()
         self.properties = dict(self.slide.properties)
         self.downsamples = list(self.slide.level_downsamples)
-        kinds = [
-            value
-            for key, value in self.properties.items()
-            if "IlluminationType" in key or "SLIDE_TYPE" in key
-        ]
+        kinds = [value for key, value in self.properties.items() if "IlluminationType" in key or "SLIDE_TYPE" in key]
         if any("fluoresc" in kind.lower() for kind in kinds):
             self.close()
-            raise SlideError(
-                "fluorescence", "it is a fluorescence scan, and only brightfield RGB is supported"
-            )
+            raise SlideError("fluorescence", "it is a fluorescence scan, and only brightfield RGB is supported")
+
+    def _open(self) -> openslide.OpenSlide:
+        slide = openslide.OpenSlide(self.path)
+        slide.set_cache(self.cache)
+        return slide
 
     def close(self) -> None:
         self.slide.close()
@@ -54,13 +37,9 @@ class OpenSlideSource:
     def header(self) -> Header:
         width, height = self.slide.dimensions
         whole = {"x": 0, "y": 0, "width": width, "height": height}
-        x, y, wide, high = (
-            int(self.properties.get(f"openslide.bounds-{key}", value)) for key, value in whole.items()
-        )
+        x, y, wide, high = (int(self.properties.get(f"openslide.bounds-{key}", value)) for key, value in whole.items())
         kept = {key: value for key, value in self.properties.items() if key.startswith(KEPT_PROPERTIES)}
-        return Header(
-            self.properties["openslide.vendor"], (width, height), (x, y, wide, high), properties=kept
-        )
+        return Header(self.properties["openslide.vendor"], (width, height), (x, y, wide, high), properties=kept)
 
     def scales(self) -> list[tuple[float, float, str]]:
         found = []
@@ -81,7 +60,7 @@ class OpenSlideSource:
                 region = self.slide.read_region(box[:2], level, (width, height))
             except openslide.OpenSlideError:
                 # A handle stays failed after one error, perhaps another thread's. Only a private one can tell.
-                self.slide = openslide.OpenSlide(self.path)
+                self.slide = self._open()
                 with openslide.OpenSlide(self.path) as private:
                     try:
                         region = private.read_region(box[:2], level, (width, height))

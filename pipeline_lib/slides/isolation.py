@@ -13,9 +13,7 @@ Result = TypeVar("Result")
 CRASHES = {signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGBUS}
 
 
-def isolated(
-    start: Callable[[], Callable[[Item], Result]], items: Sequence[Item]
-) -> Iterator[Result | SlideError]:
+def isolated(start: Callable[[], Callable[[Item], Result]], items: Sequence[Item]) -> Iterator[Result | SlideError]:
     """Yield one outcome per item. `start` runs once in each child and returns the function to apply.
 
     An item is blamed only when it has crashed two children. A kill from outside, as for memory, blames no item.
@@ -41,9 +39,7 @@ def isolated(
             child.join()
             code = child.exitcode or 0
             if not started or -code not in CRASHES:
-                raise StudyError(
-                    f"The worker ended with status {code}. If that is -9, give it more memory."
-                ) from None
+                raise StudyError(f"The worker ended with status {code}. If that is -9, give it more memory.") from None
             if crashed_on == done:
                 done += 1
                 yield SlideError("crashed", f"its decoder crashed with {signal.Signals(-code).name}")

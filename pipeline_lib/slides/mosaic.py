@@ -32,12 +32,7 @@ class Mosaic:
 
     def __call__(self, box: Box, out: np.ndarray) -> None:
         downsample = self.downsample
-        x, y, width, height = (
-            box[0] / downsample,
-            box[1] / downsample,
-            box[2] / downsample,
-            box[3] / downsample,
-        )
+        x, y, width, height = (box[0] / downsample, box[1] / downsample, box[2] / downsample, box[3] / downsample)
         rows, columns = out.shape[:2]
         if (width, height) == (columns, rows) and x.is_integer() and y.is_integer():
             self._paste(int(x), int(y), out)
@@ -47,9 +42,7 @@ class Mosaic:
             pixels = self._crop(left, top, math.ceil(width) + 3, math.ceil(height) + 3)
             across, down = width / columns, height / rows
             matrix = np.array([[across, 0, x - left + (across - 1) / 2], [0, down, y - top + (down - 1) / 2]])
-            cv2.warpAffine(
-                pixels, matrix, (columns, rows), dst=out, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-            )
+            cv2.warpAffine(pixels, matrix, (columns, rows), dst=out, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
         else:
             resize_into(out, self._crop(round(x), round(y), max(1, round(width)), max(1, round(height))))
 

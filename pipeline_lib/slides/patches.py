@@ -34,7 +34,7 @@ class PatchReader:
     def read(self, indices: Iterable[int] | np.ndarray) -> Batch:
         wanted = np.fromiter(indices, np.int64)
         pixels = np.empty((len(wanted), self.size, self.size, 3), np.uint8)
-        side, kept = self.patches.side, []
+        side, kept = self.patches.side, list[int]()
         for index, (x, y) in zip(wanted, self.patches.coords[wanted].tolist()):
             try:
                 self._read((x, y, side, side), pixels[len(kept)])
@@ -44,10 +44,7 @@ class PatchReader:
         return Batch(np.array(kept, np.int64), pixels[: len(kept)])
 
     def runs(self, length: int) -> list[range]:
-        return [
-            range(start, min(start + length, len(self.patches)))
-            for start in range(0, len(self.patches), length)
-        ]
+        return [range(start, min(start + length, len(self.patches))) for start in range(0, len(self.patches), length)]
 
     def batches(self, length: int = 32, *, threads: int = 1) -> Iterator[Batch]:
         return in_order(self.read, self.runs(length), threads=threads)

@@ -36,9 +36,7 @@ def _even_strokes(absorbance: np.ndarray, coloured: np.ndarray, um_per_pixel: fl
     """Ink of a stain's colour, alone on glass. A needle biopsy is as long and thin, but never as even."""
     count, labels, stats, _ = cv2.connectedComponentsWithStats(coloured.view(np.uint8))
     strokes = np.zeros(count, bool)
-    for part in (
-        np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] > max(60, SMALLEST_MARK_UM2 / um_per_pixel**2)) + 1
-    ):
+    for part in np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] > max(60, SMALLEST_MARK_UM2 / um_per_pixel**2)) + 1:
         x, y, width, height, area = stats[part]
         inside = labels[y : y + height, x : x + width] == part
         depth = cv2.distanceTransform(np.pad(inside, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]

@@ -18,9 +18,7 @@ class PictureSource:
         try:
             self.image = Image.open(path)
         except Image.DecompressionBombError:
-            raise SlideError(
-                "too large", "it is too large to hold whole; convert it to a tiled TIFF"
-            ) from None
+            raise SlideError("too large", "it is too large to hold whole; convert it to a tiled TIFF") from None
         self.size = self.image.size
 
     def close(self) -> None:
@@ -29,13 +27,9 @@ class PictureSource:
     @cached_property
     def pixels(self) -> np.ndarray:
         if self.image.mode.startswith(("I", "F")):
-            raise SlideError(
-                "fluorescence", "it has one 16-bit channel, and only brightfield RGB is supported"
-            )
+            raise SlideError("fluorescence", "it has one 16-bit channel, and only brightfield RGB is supported")
         try:
-            return over_glass(
-                np.asarray(self.image.convert("RGBA" if self.image.has_transparency_data else "RGB"))
-            )
+            return over_glass(np.asarray(self.image.convert("RGBA" if self.image.has_transparency_data else "RGB")))
         except (OSError, SyntaxError) as error:
             if getattr(error, "errno", None):
                 raise

@@ -10,9 +10,7 @@ def disc(radius: float) -> np.ndarray:
 
 def small_parts(mask: np.ndarray, area: float, *, enclosed: bool = False) -> np.ndarray:
     """The connected parts below `area` pixels; with `enclosed`, only those clear of the image's edge."""
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(
-        mask.view(np.uint8), connectivity=4 if enclosed else 8
-    )
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4 if enclosed else 8)
     small = stats[:, cv2.CC_STAT_AREA] < area
     small[0] = False
     if enclosed:

@@ -20,16 +20,10 @@ from pipeline_lib.study.settings.slides import FINEST_MPP
 
 # Beyond this, a file's resolution is a printer's default and not a microscope's.
 COARSEST_STATED_MPP = 5.0
+MOST_REREAD_BLOCKS = 1000
 LONGEST_SIDE = 2**20
 OVERVIEW_SIDE, BLOCK_SIDE = 2048, 4096
-DECODER_ERRORS = (
-    openslide.OpenSlideError,
-    tifffile.TiffFileError,
-    struct.error,
-    ValueError,
-    IndexError,
-    SyntaxError,
-)
+DECODER_ERRORS = (openslide.OpenSlideError, tifffile.TiffFileError, struct.error, ValueError, IndexError, SyntaxError)
 
 
 @dataclass(frozen=True)
@@ -59,16 +53,12 @@ class Slide:
         x, y, width, height = self.header.bounds
         downsample = math.ceil(max(width, height) / side)
         if downsample > 4:
-            downsample = 2 ** math.ceil(
-                math.log2(downsample) - 0.25
-            )  # levels and JPEG reduce by powers of two
+            downsample = 2 ** math.ceil(math.log2(downsample) - 0.25)  # levels and JPEG reduce by powers of two
         pixels = np.empty((math.ceil(height / downsample), math.ceil(width / downsample), 3), np.uint8)
         step = max(1, BLOCK_SIDE // downsample)
         read = self.source.reader(downsample, rows=step * downsample)
         blocks = [
-            (row, column)
-            for row in range(0, pixels.shape[0], step)
-            for column in range(0, pixels.shape[1], step)
+            (row, column) for row in range(0, pixels.shape[0], step) for column in range(0, pixels.shape[1], step)
         ]
         while blocks:  # a damaged block is read again in quarters, to lose little around the damage
             damaged = []
@@ -81,18 +71,13 @@ class Slide:
                     block[:] = GLASS
                     damaged.append((row, column))
                 pixels[row : row + step, column : column + step] = block
-            if step * downsample <= 256 or step == 1:
+            if step * downsample <= 64 or step == 1 or len(damaged) > MOST_REREAD_BLOCKS:
                 return Overview(_mended(pixels, damaged, step), (x, y), downsample)
             step = math.ceil(step / 2)
             blocks = [
-                (row + down, column + across)
-                for row, column in damaged
-                for down in (0, step)
-                for across in (0, step)
+                (row + down, column + across) for row, column in damaged for down in (0, step) for across in (0, step)
             ]
-            blocks = [
-                (row, column) for row, column in blocks if row < pixels.shape[0] and column < pixels.shape[1]
-            ]
+            blocks = [(row, column) for row, column in blocks if row < pixels.shape[0] and column < pixels.shape[1]]
         return Overview(pixels, (x, y), downsample)
 
 
@@ -147,11 +132,7 @@ def _open(path: Path, *, fast: bool) -> tuple[Header, Source, list[tuple[float, 
     vendor = openslide.OpenSlide.detect_format(path)
     if is_tiff and (vendor is None or (vendor == "generic-tiff" and fast)):
         tiff = TiffSource(path)
-        return (
-            Header("ome-tiff" if tiff.file.is_ome else "tiff", tiff.size, (0, 0, *tiff.size)),
-            tiff,
-            tiff.scales(),
-        )
+        return (Header("ome-tiff" if tiff.file.is_ome else "tiff", tiff.size, (0, 0, *tiff.size)), tiff, tiff.scales())
     general = OpenSlideSource(path)
     header, scales = general.header(), general.scales()
     if vendor == "aperio" and fast:

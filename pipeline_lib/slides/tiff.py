@@ -48,22 +48,14 @@ class TiffSource:
             if reduction == 1 or (_is_jpeg(planes) and not any(side % reduction for side in _tile(planes[0])))
         ]
         finest = min(choice[0] for choice in choices)
-        total, reduction, planes = choices[
-            coarsest_fit([choice[0] for choice in choices], max(downsample, finest))
-        ]
+        total, reduction, planes = choices[coarsest_fit([choice[0] for choice in choices], max(downsample, finest))]
         (width, height), (tile_width, tile_height) = _size(planes), _tile(planes[0])
         tile = (tile_width // reduction, tile_height // reduction)
-        decode = (
-            self._jpeg_decoder(planes[0], tile) if _is_jpeg(planes) else partial(self._decode_any, planes)
-        )
+        decode = self._jpeg_decoder(planes[0], tile) if _is_jpeg(planes) else partial(self._decode_any, planes)
         across = math.ceil(width / tile_width)
         size = (math.ceil(width / reduction), math.ceil(height / reduction))
         return Mosaic(
-            lambda column, row: decode(row * across + column),
-            size=size,
-            tile=tile,
-            downsample=total,
-            rows=rows,
+            lambda column, row: decode(row * across + column), size=size, tile=tile, downsample=total, rows=rows
         )
 
     def _segment(self, page: Any, index: int) -> bytes:
@@ -82,9 +74,7 @@ class TiffSource:
         def decode(index: int) -> np.ndarray | None:
             if not (data := self._segment(page, index)):
                 return None
-            skip = (
-                4 + int.from_bytes(data[4:6]) if data[2:4] == b"\xff\xe0" else 2
-            )  # JFIF would overrule Adobe
+            skip = 4 + int.from_bytes(data[4:6]) if data[2:4] == b"\xff\xe0" else 2  # JFIF would overrule Adobe
             try:
                 pixels = simplejpeg.decode_jpeg(start + data[skip:], min_width=tile[0], min_height=tile[1])
             except ValueError as error:
@@ -117,8 +107,7 @@ class TiffSource:
             pixels = ElementTree.fromstring(self.file.ome_metadata or "").findall(".//{*}Pixels")
             main = max(pixels, key=lambda each: int(each.get("SizeX", 0)))
             x, y = (
-                float(main.get(f"PhysicalSize{axis}", 0))
-                * MICRONS.get(main.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+                float(main.get(f"PhysicalSize{axis}", 0)) * MICRONS.get(main.get(f"PhysicalSize{axis}Unit", "µm"), 0)
                 for axis in "XY"
             )
             found.append((x, y or x, "OME metadata"))
@@ -133,20 +122,12 @@ class TiffSource:
 def _levels(file: tifffile.TiffFile) -> list[Planes]:
     main = max(file.series, key=lambda series: series.keyframe.size)
     page = main.keyframe
-    colour = (
-        page.samplesperpixel in (3, 4) and page.photometric in (2, 6) and page.dtype in ("uint8", "uint16")
-    )
-    three_planes = (
-        main.sizes.get("channel", main.sizes.get("sample")) == 3 and main.ndim == 3 and page.dtype == "uint8"
-    )
+    colour = page.samplesperpixel in (3, 4) and page.photometric in (2, 6) and page.dtype in ("uint8", "uint16")
+    three_planes = main.sizes.get("channel", main.sizes.get("sample")) == 3 and main.ndim == 3 and page.dtype == "uint8"
     if not (colour or three_planes):
-        raise SlideError(
-            "fluorescence", "it has grey or fluorescence channels, and only brightfield RGB is supported"
-        )
+        raise SlideError("fluorescence", "it has grey or fluorescence channels, and only brightfield RGB is supported")
     if math.prod(_tile(page)) > LARGEST_SEGMENT_PIXELS:
-        raise SlideError(
-            "too large", "it is one untiled block of over 500 megapixels; convert it to a tiled TIFF"
-        )
+        raise SlideError("too large", "it is one untiled block of over 500 megapixels; convert it to a tiled TIFF")
     levels = [list(level.pages[: 3 if page.samplesperpixel == 1 else 1]) for level in main.levels]
     for other in (series.keyframe for series in file.series):  # pyramids that do not declare themselves
         factor = page.imagewidth / other.imagewidth

@@ -11,7 +11,7 @@ from pipeline_lib.geometry.annotations import read_annotations
 from pipeline_lib.geometry.cells import read_cells
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.slides.slide import Overview, Slide
-from pipeline_lib.slides.tissue import segment
+from pipeline_lib.slides.tissue import refuse_fluorescence, segment
 from pipeline_lib.study.errors import SlideError
 from pipeline_lib.study.settings.slides import TileSettings
 
@@ -43,9 +43,7 @@ def tile_slide(
     side = max(1, round(settings.patch_um / slide.mpp))
     frame = slide.header.frame
     candidates = (
-        _around(read_cells(cells, frame).points, slide, side)
-        if cells
-        else _grid(slide, side, settings.overlap)
+        _around(read_cells(cells, frame).points, slide, side) if cells else _grid(slide, side, settings.overlap)
     )
     tiling = Tiling(candidates, {}, 0, slide.overview())
     tissue, causes = np.ones(len(candidates)), {}
@@ -58,16 +56,19 @@ def tile_slide(
     kept = tissue >= settings.min_tissue - 1e-9
     if exclude:
         outline = read_annotations(exclude, frame)
-        causes["excluded"] = (
-            kept & ~causes.get("pen", np.False_) & (outline.shares(candidates, outline.groups) > 1e-9)
-        )
+        causes["excluded"] = kept & ~causes.get("pen", np.False_) & (outline.shares(candidates, outline.groups) > 1e-9)
     for lost in causes.values():
         kept &= ~lost
     rejected = {cause: Patches(candidates.coords[lost], side) for cause, lost in causes.items()}
     background = len(candidates) - int(kept.sum()) - sum(map(len, rejected.values()))
-    return replace(
-        tiling, patches=Patches(candidates.coords[kept], side), rejected=rejected, background=background
-    )
+    return replace(tiling, patches=Patches(candidates.coords[kept], side), rejected=rejected, background=background)
+
+
+def lacks_only_scale(slide: Slide) -> bool:
+    """A broken or fluorescent slide raises its own error, as a scale would be of no use to it."""
+    if slide.header.mpp is None:
+        refuse_fluorescence(slide.overview().pixels)
+    return slide.header.mpp is None
 
 
 def _tissue_and_pen(
@@ -82,8 +83,7 @@ def _tissue_and_pen(
     across, down = (overview.downsample * overview.pixels.shape[axis] / pixels.shape[axis] for axis in (1, 0))
     found = segment(pixels, across * mpp, settings)
     tissue, pen = (
-        candidates.shares(mask, origin=overview.origin, scale=(across, down))
-        for mask in (found.tissue, found.pen)
+        candidates.shares(mask, origin=overview.origin, scale=(across, down)) for mask in (found.tissue, found.pen)
     )
     return tissue, pen, found.threshold
 

@@ -39,13 +39,9 @@ def segment(pixels: np.ndarray, um_per_pixel: float, settings: TileSettings = Ti
     # A share of the absorbance must be colour: dark grey is never quite neutral.
     coloured = (stain > threshold) & (stain > 0.12 * strongest) & (strongest > 0.03)
     pen = find_pen(density, coloured, um_per_pixel) if settings.remove_pen else np.zeros_like(coloured)
-    tissue = (
-        cv2.morphologyEx((coloured & ~pen).view(np.uint8), cv2.MORPH_CLOSE, disc(GAP_UM / um_per_pixel)) > 0
-    )
+    tissue = cv2.morphologyEx((coloured & ~pen).view(np.uint8), cv2.MORPH_CLOSE, disc(GAP_UM / um_per_pixel)) > 0
     tissue |= small_parts(~tissue, settings.max_hole_um2 / um_per_pixel**2, enclosed=True)
-    tissue = (
-        cv2.morphologyEx((tissue & ~pen).view(np.uint8), cv2.MORPH_OPEN, disc(min(1, 16 / um_per_pixel))) > 0
-    )
+    tissue = cv2.morphologyEx((tissue & ~pen).view(np.uint8), cv2.MORPH_OPEN, disc(min(1, 16 / um_per_pixel))) > 0
     smallest = min(settings.min_area_um2 / um_per_pixel**2, tissue.size / 4)
     return Segmentation(_firm_parts(tissue, stain > 2 * threshold, smallest), pen, threshold)
 
@@ -70,18 +66,13 @@ def _glass(pixels: np.ndarray) -> np.ndarray:
     darkest = sample.min(axis=1)
     # Stains take green first. A scanner's cast may be yellow or blue, but glass is hardly ever pink.
     bright = sample[
-        (darkest > 150)
-        & (np.ptp(sample, axis=1) < 25)
-        & (np.minimum(red, blue) - green < 8)
-        & (darkest < 255)
+        (darkest > 150) & (np.ptp(sample, axis=1) < 25) & (np.minimum(red, blue) - green < 8) & (darkest < 255)
     ]
     if len(bright):
         cubes = (bright // 6) @ [1, 64, 64**2]
         commonest = np.median(bright[cubes == np.bincount(cubes).argmax()], axis=0)
         # Pure white is left out above, as it may be unscanned. But it is the glass if nothing else is as even.
-        if (np.abs(bright - commonest).max(axis=1) <= 3).sum() > max(
-            0.01 * len(sample), 0.1 * (darkest == 255).sum()
-        ):
+        if (np.abs(bright - commonest).max(axis=1) <= 3).sum() > max(0.01 * len(sample), 0.1 * (darkest == 255).sum()):
             return commonest
     return np.full(3, 255.0)
 
@@ -91,6 +82,4 @@ def refuse_fluorescence(pixels: np.ndarray) -> None:
     darkest = sample.min(axis=1)
     darkest = darkest[darkest < 255]
     if len(darkest) > 0.05 * len(sample) and np.mean(darkest < 40) > 0.8 and np.mean(darkest > 100) < 0.01:
-        raise SlideError(
-            "fluorescence", "it is dark like a fluorescence scan, and only brightfield RGB is supported"
-        )
+        raise SlideError("fluorescence", "it is dark like a fluorescence scan, and only brightfield RGB is supported")

@@ -53,9 +53,7 @@ def fit_cell_classifier(plan: Plan, name: str) -> None:
         "scores": score_detector(network, settings, parts[True]),
         "encoder": read_json(weights / "config.json")["architecture"],
     }
-    write_arrays(
-        plan.fitted(name), {key: value.cpu().numpy() for key, value in network.state_dict().items()}, facts
-    )
+    write_arrays(plan.fitted(name), {key: value.cpu().numpy() for key, value in network.state_dict().items()}, facts)
 
 
 def _require_scale(scales: list[tuple[str, float | None]]) -> None:
@@ -102,8 +100,6 @@ def _built_in(context: Context, name: str, threads: int) -> Callable[[Sample], C
     def detect(sample: Sample) -> Cells:
         with open_slide(sample.files["path"], mpp=sample.mpp) as slide:
             patches = context.store(sample.slide_id).placed_patches()
-            return detect_nuclei(
-                network, fitted.facts["names"], slide, patches, mpp=settings.mpp, threads=threads
-            )
+            return detect_nuclei(network, fitted.facts["names"], slide, patches, mpp=settings.mpp, threads=threads)
 
     return detect

@@ -21,20 +21,12 @@ def publish_cohort(plan: Plan) -> None:
     if not plan.models:
         publish(plan, "cohort", {})
         return
-    settings, usable, rules = (
-        plan.config.cohort,
-        Manifest(plan).usable,
-        read_published(plan, "explain")[0]["rules"],
-    )
-    settings = settings.model_copy(
-        update={"only": settings.only and class_named(settings.only, plan.classes)}
-    )
+    settings, usable, rules = (plan.config.cohort, Manifest(plan).usable, read_published(plan, "explain")[0]["rules"])
+    settings = settings.model_copy(update={"only": settings.only and class_named(settings.only, plan.classes)})
     patients = _patients(usable, str(plan.positive)).assign(fold=rules.groupby("patient_id")["fold"].first())
     names = list(dict.fromkeys([*settings.adjust, *settings.compare]))
     extra = (
-        pd.DataFrame(
-            [sample.extra for sample in usable], [sample.patient_id for sample in usable], names, object
-        )
+        pd.DataFrame([sample.extra for sample in usable], [sample.patient_id for sample in usable], names, object)
         .groupby(level=0)
         .first()
     )
@@ -47,10 +39,7 @@ def publish_cohort(plan: Plan) -> None:
     )
     analysis.add_label()
     for model, name in plan.pairs:
-        slides, queries = (
-            rules[(rules["model"] == model) & (rules["map"] == name)].reset_index(),
-            vectors.facts[name],
-        )
+        slides, queries = (rules[(rules["model"] == model) & (rules["map"] == name)].reset_index(), vectors.facts[name])
         ruled = slides[slides["rule"].notna()]
         table = pd.DataFrame(
             np.nan_to_num(vectors[f"{model}/{name}"][ruled.index]), ruled["patient_id"], queries["names"]
@@ -65,13 +54,9 @@ def publish_cohort(plan: Plan) -> None:
 
 def _patients(samples: Sequence[Sample], positive: str) -> pd.DataFrame:
     """A patient with any positive slide is positive."""
-    slides = pd.DataFrame(
-        [[getattr(sample, name) for name in COLUMNS] for sample in samples], columns=COLUMNS
-    )
+    slides = pd.DataFrame([[getattr(sample, name) for name in COLUMNS] for sample in samples], columns=COLUMNS)
     return (
-        slides.sort_values("label", key=lambda labels: labels != positive, kind="stable")
-        .groupby("patient_id")
-        .first()
+        slides.sort_values("label", key=lambda labels: labels != positive, kind="stable").groupby("patient_id").first()
     )
 
 

@@ -24,9 +24,7 @@ def teachers(context: Context, name: str) -> list[SlideInput]:
     """The slides that a map learns from. External cohorts are never among them."""
     column = context.plan.config.concepts[name].file_column
     chosen = [
-        sample
-        for sample in context.usable
-        if sample.cohort is None and (column is None or column in sample.files)
+        sample for sample in context.usable if sample.cohort is None and (column is None or column in sample.files)
     ]
     if not chosen:
         raise StudyError(
@@ -38,46 +36,28 @@ def teachers(context: Context, name: str) -> list[SlideInput]:
 def _slide_input(context: Context, sample: Sample, file: str | Path | None, **more: Any) -> SlideInput:
     slide = sample.slide_id
     return SlideInput(
-        slide,
-        context.store(slide),
-        Path(file) if file else None,
-        context.frame(slide),
-        sample.patient_id,
-        **more,
+        slide, context.store(slide), Path(file) if file else None, context.frame(slide), sample.patient_id, **more
     )
 
 
 def fit_concepts(plan: Plan, name: str) -> None:
     settings = plan.config.concepts[name]
-    write_arrays(
-        plan.fitted(name), *FIT[settings.source](settings, teachers(Context(plan), name), plan.config.seed)
-    )
+    write_arrays(plan.fitted(name), *FIT[settings.source](settings, teachers(Context(plan), name), plan.config.seed))
 
 
 def assign_concepts(plan: Plan, name: str, shard: int) -> None:
     context, settings = Context(plan), plan.config.concepts[name]
     fitted = Arrays(plan.fitted(name)) if settings.fitted else None
-    parents = {
-        parent: ConceptMap([plan.shard_files("concepts", parent)[shard]]) for parent in settings.parents
-    }
+    parents = {parent: ConceptMap([plan.shard_files("concepts", parent)[shard]]) for parent in settings.parents}
     lesion_free = cache(lambda label: _is_lesion_free(context, settings, label))
     codes, facts, problems = {}, {}, []
     for sample in with_progress(context.shard(shard), f"Map {name}"):
         slide, note = sample.slide_id, ""
-        file = (
-            plan.detections(name, slide)
-            if settings.detects_cells
-            else sample.files.get(settings.file_column or "")
-        )
-        given = {
-            "fitted": fitted,
-            "parents": {parent: concepts[slide] for parent, concepts in parents.items()},
-        }
+        file = plan.detections(name, slide) if settings.detects_cells else sample.files.get(settings.file_column or "")
+        given = {"fitted": fitted, "parents": {parent: concepts[slide] for parent, concepts in parents.items()}}
         try:
             free = file is None and settings.source == "annotations" and lesion_free(sample.label)
-            found = ASSIGN[settings.source](
-                settings, _slide_input(context, sample, file, lesion_free=free, **given)
-            )
+            found = ASSIGN[settings.source](settings, _slide_input(context, sample, file, lesion_free=free, **given))
         except NoConcepts as reason:
             found, note = SlideConcepts(np.full(context.slides[slide]["patches"], NONE), []), str(reason)
         except StudyError as error:
@@ -97,9 +77,7 @@ def _is_lesion_free(context: Context, settings: Any, label: str | None) -> bool:
         return False
     for sample in context.usable:
         if sample.label == label and (file := sample.files.get(settings.file_column)):
-            annotations = read_annotations(
-                Path(file), context.frame(sample.slide_id), classes=settings.classes
-            )
+            annotations = read_annotations(Path(file), context.frame(sample.slide_id), classes=settings.classes)
             if among(annotations.groups, settings.target):
                 return False
     return True
@@ -130,9 +108,7 @@ def publish_concepts(plan: Plan) -> None:
         .groupby(["map", "label", "concept"])["patches"]
         .agg(patches="sum", slides="size")
     )
-    composition["share"] = composition["patches"] / composition.groupby(["map", "label"])[
-        "patches"
-    ].transform("sum")
+    composition["share"] = composition["patches"] / composition.groupby(["map", "label"])["patches"].transform("sum")
     publish(
         plan,
         "concepts",
@@ -144,18 +120,14 @@ def publish_concepts(plan: Plan) -> None:
 def _map_problems(plan: Plan, name: str, maps: dict[str, ConceptMap]) -> list[str]:
     settings, concepts, place = plan.config.concepts[name], maps[name], f"config, concepts.{name}"
     if not concepts.names:
-        notes = [
-            f'slide "{slide}": {facts["note"]}' for slide, facts in concepts.facts.items() if facts["note"]
-        ]
+        notes = [f'slide "{slide}": {facts["note"]}' for slide, facts in concepts.facts.items() if facts["note"]]
         return [
             f"{place}: no patch of any slide has a concept{''.join(f' ({note})' for note in notes[:1])}. Check the map."
         ]
     if settings.source == "regions":
         known = maps[settings.map].names
         if unknown := [concept for concept in settings.target if not among([concept], known)]:
-            return [
-                f"{place}: {listing(unknown)} is not in the map it starts from. {suggestion(unknown[0], known)}"
-            ]
+            return [f"{place}: {listing(unknown)} is not in the map it starts from. {suggestion(unknown[0], known)}"]
     try:
         check_concept_count(concepts.names if plan.classes and "explain" in plan.stages else [])
     except StudyError as error:

@@ -35,9 +35,7 @@ class Context(Manifest):
     def store(self, slide: str) -> Store:
         store = Store(self.plan.store(slide))
         if store.attributes["key"] != self.plan.slide_keys["features"][slide]:
-            raise StudyError(
-                f"{store.path}: another study has put other features under this slide_id. Run again."
-            )
+            raise StudyError(f"{store.path}: another study has put other features under this slide_id. Run again.")
         return store
 
     def frame(self, slide: str) -> Frame:
@@ -50,8 +48,7 @@ class Context(Manifest):
         if lost := set(self.plan.classes) - set(classes_of(learners)):
             raise StudyError(f"Every slide of class {listing(lost)} failed. See {self.plan.table('slides')}.")
         refuse(
-            f"{problem} (Failed slides are not counted.)"
-            for problem in training_problems(self.plan.config, learners)
+            f"{problem} (Failed slides are not counted.)" for problem in training_problems(self.plan.config, learners)
         )
         return learners
 

@@ -38,7 +38,7 @@ def score_slides(plan: Plan, model: str, name: str, shard: int) -> None:
 @torch.no_grad()
 def draw_heatmaps(plan: Plan, model: str, shard: int) -> None:
     context, models = Context(plan), FoldModels(plan, model, choose_device(plan.config.device))
-    judges, arrays, facts = context.judges(), {}, {}
+    judges, arrays, facts = context.judges(), dict[str, np.ndarray](), {}
     samples = context.shard(shard)
     to_test = len(range(shard, plan.config.explain.faithfulness_slides, len(plan.shards)))
     for sample in with_progress(
@@ -53,12 +53,7 @@ def draw_heatmaps(plan: Plan, model: str, shard: int) -> None:
         if isinstance(first, ProtoMIL):
             own |= prototype_matrix(first, instances, tokens)
         # As in xMIL, dropping is scored on correctly classified slides.
-        if (
-            to_test
-            and sample.cross_validated
-            and sample.label == plan.positive
-            and logits.argmax() == plan.target
-        ):
+        if to_test and sample.cross_validated and sample.label == plan.positive and logits.argmax() == plan.target:
             own |= {
                 f"dropping {order}": curve
                 for order, curve in faithfulness(first, tokens, plan.target, seed=seed_of(slide)).items()
@@ -82,8 +77,7 @@ def audit_shortcuts(plan: Plan, model: str, name: str) -> None:
     def grafted(recipient: audit.Subject, donor: audit.Subject, concept: str) -> tuple[float, bool]:
         (member,) = models.of([plan.folds.index(recipient.fold)])
         own, given = (
-            tokens_of(member, instances_of(context, model, plan.by_id[each.slide_id]))
-            for each in (recipient, donor)
+            tokens_of(member, instances_of(context, model, plan.by_id[each.slide_id])) for each in (recipient, donor)
         )
         moved = torch.from_numpy(concepts[donor.slide_id].codes == concepts.names.index(concept))
         logits = member.pool(torch.cat([own, given[moved]])[None])[0]
@@ -108,22 +102,14 @@ def _subjects(context: Context, model: str, name: str, concepts: ConceptMap) -> 
     for sample, fold in zip(context.learners, context.folds()):
         slide, own = sample.slide_id, scores[sample.slide_id]
         sufficient = (
-            frozenset(
-                concept for concept, logits in zip(own.present, own.alone()) if logits.argmax() == plan.target
-            )
+            frozenset(concept for concept, logits in zip(own.present, own.alone()) if logits.argmax() == plan.target)
             if own
             else frozenset()
         )
         verdicts = (sample.label == plan.positive, bool(calls[slide] == plan.target))
         subjects.append(
             audit.Subject(
-                slide,
-                sample.patient_id,
-                plan.folds[fold],
-                sample.site,
-                *verdicts,
-                concepts.counts(slide),
-                sufficient,
+                slide, sample.patient_id, plan.folds[fold], sample.site, *verdicts, concepts.counts(slide), sufficient
             )
         )
     return subjects

@@ -50,9 +50,7 @@ def _still_to_do(plan: Plan, batch: int) -> list[Sample]:
     """An earlier attempt at this job, or another study, may have done some."""
     outcomes = [(sample, features_outcome(plan, sample.slide_id)) for sample in plan.batch("features", batch)]
     return [
-        sample
-        for sample, found in outcomes
-        if not found or ("features" in plan.forced and found["run"] != plan.run)
+        sample for sample, found in outcomes if not found or ("features" in plan.forced and found["run"] != plan.run)
     ]
 
 
@@ -62,15 +60,12 @@ def _signature(plan: Plan, sample: Sample) -> dict[str, Any]:
 
 def _fail(plan: Plan, sample: Sample, error: SlideError) -> None:
     write_json(
-        plan.failure(sample.slide_id),
-        _signature(plan, sample) | {"status": error.status, "reason": error.reason},
+        plan.failure(sample.slide_id), _signature(plan, sample) | {"status": error.status, "reason": error.reason}
     )
 
 
 def _patches(plan: Plan, slide: str) -> Patches:
-    return Patches(
-        Arrays(plan.tiles_file(slide, ".npz"))["kept"], tiles_outcome(plan, slide)["patch_size_level0"]
-    )
+    return Patches(Arrays(plan.tiles_file(slide, ".npz"))["kept"], tiles_outcome(plan, slide)["patch_size_level0"])
 
 
 def _start_embedding(plan: Plan, samples: list[Sample], threads: int) -> Work:
@@ -97,13 +92,7 @@ def _start_embedding(plan: Plan, samples: list[Sample], threads: int) -> Work:
         with open_slide(sample.files["path"], mpp=sample.mpp) as slide:
             patches, path = _patches(plan, sample.slide_id), plan.store(sample.slide_id)
             embed_slide(
-                slide,
-                patches,
-                encoder,
-                path,
-                threads=threads,
-                attributes=_signature(plan, sample),
-                progress=bar.update,
+                slide, patches, encoder, path, threads=threads, attributes=_signature(plan, sample), progress=bar.update
             )
         plan.failure(sample.slide_id).unlink(missing_ok=True)
         if sample.slide_id == samples[-1].slide_id:

@@ -34,9 +34,7 @@ def publish_training(plan: Plan) -> None:
             if any(not sample.cross_validated for sample in plan.samples):
                 others = Arrays(plan.predictions(model))
                 names = {"model": model, "repeat": repeat, "fold": None}
-                rows["predictions"] += _predictions(
-                    plan, names, dict(zip(others.facts, others["logits"][repeat]))
-                )
+                rows["predictions"] += _predictions(plan, names, dict(zip(others.facts, others["logits"][repeat])))
     tables = {name: pd.DataFrame(found) for name, found in rows.items() if found}
     predictions = tables["predictions"] = tables["predictions"].sort_values(
         ["model", "repeat", "slide_id"], ignore_index=True
@@ -70,7 +68,7 @@ def _add_fold(plan: Plan, rows: dict[str, list[dict[str, Any]]], model: str, fol
     predictions = _predictions(plan, names, record["test_logits"])
     patients = per_patient(pd.DataFrame(predictions), plan.classes)
     labels = patients["label"].map(plan.classes.index).to_numpy()
-    summary = {f"patients_{name}": int((labels == at).sum()) for at, name in enumerate(plan.classes)}
+    summary: dict[str, Any] = {f"patients_{name}": int((labels == at).sum()) for at, name in enumerate(plan.classes)}
     summary |= {
         "test_auroc": auroc(labels, patients[probability_columns(plan.classes)].to_numpy()),
         **record["validation"],
@@ -92,9 +90,7 @@ def _metrics(plan: Plan, predictions: pd.DataFrame) -> pd.DataFrame:
         )
         for (cohort, model), part in labelled.groupby([labelled["cohort"].fillna(""), "model"])
     ]
-    return pd.concat(tables, ignore_index=True)[
-        ["model", "metric", "value", "low", "high", "cohort", "patients"]
-    ]
+    return pd.concat(tables, ignore_index=True)[["model", "metric", "value", "low", "high", "cohort", "patients"]]
 
 
 def _site_auroc(plan: Plan, predictions: pd.DataFrame) -> float | None:
@@ -107,7 +103,8 @@ def _site_auroc(plan: Plan, predictions: pd.DataFrame) -> float | None:
     value = site_auroc(patients)
     if value >= SITE_CONFOUNDS_FROM:
         logging.warning(
-            "The site alone predicts the label with AUROC %.2f, so models may learn the site. Consider train.group_by: site.",
+            "The site alone predicts the label with AUROC %.2f, so models may learn the site. Consider train.group_by:"
+            " site.",
             value,
         )
     return value

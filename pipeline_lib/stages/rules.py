@@ -78,14 +78,10 @@ def publish_rules(plan: Plan) -> None:
     }
     write_arrays(plan.vectors, vectors, queries)
     effects = exported.get(
-        "concept_effects",
-        pd.DataFrame(columns=["model", "map", "slide_id", "concept", "shapley", "suffices"]),
+        "concept_effects", pd.DataFrame(columns=["model", "map", "slide_id", "concept", "shapley", "suffices"])
     )
     by_label = effects.assign(
-        label=[
-            plan.by_id[slide].label if plan.by_id[slide].cross_validated else None
-            for slide in effects["slide_id"]
-        ]
+        label=[plan.by_id[slide].label if plan.by_id[slide].cross_validated else None for slide in effects["slide_id"]]
     )
     summary = by_label.groupby(["model", "map", "concept", "label"]).agg(
         slides=("shapley", "size"), mean_shapley=("shapley", "mean"), suffices_share=("suffices", "mean")
@@ -100,30 +96,33 @@ def publish_rules(plan: Plan) -> None:
 
 
 def _query_spaces(plan: Plan, maps: dict[str, ConceptMap]) -> dict[str, QuerySpace]:
-    settings, known = (
-        plan.config.explain,
-        [concept for concepts in maps.values() for concept in concepts.names],
-    )
+    settings, known = (plan.config.explain, [concept for concepts in maps.values() for concept in concepts.names])
     atoms = {text: parse_formula(text).atoms for text in settings.queries}
     own = {
         name: [text for text, used in atoms.items() if among(used, concepts.names) == used]
         for name, concepts in maps.items()
     }
-    refuse([
-        *(f'config, explain.queries: no map has all the concepts of "{text}". They are {listing(known, 20)}.' for text in atoms if not any(text in texts for texts in own.values())),
-        *(f'config, explain.benign: no map has the concept "{name}". {suggestion(name, known)}' for name in settings.benign if not among([name], known)),
-    ])  # fmt: skip
+    refuse(
+        [
+            *(
+                f'config, explain.queries: no map has all the concepts of "{text}". They are {listing(known, 20)}.'
+                for text in atoms
+                if not any(text in texts for texts in own.values())
+            ),
+            *(
+                f'config, explain.benign: no map has the concept "{name}". {suggestion(name, known)}'
+                for name in settings.benign
+                if not among([name], known)
+            ),
+        ]
+    )
     return {
-        name: QuerySpace(
-            maps[name].names, negation=settings.negation, max_atoms=settings.max_atoms, extra=own[name]
-        )
+        name: QuerySpace(maps[name].names, negation=settings.negation, max_atoms=settings.max_atoms, extra=own[name])
         for name in maps
     }
 
 
-def _explain_slides(
-    context: Context, model: str, name: str, queries: QuerySpace
-) -> tuple[dict[str, Rows], np.ndarray]:
+def _explain_slides(context: Context, model: str, name: str, queries: QuerySpace) -> tuple[dict[str, Rows], np.ndarray]:
     plan, settings, judges = context.plan, context.plan.config.explain, context.judges()
     aligner, stored = (
         Aligner(queries, settings, target=plan.target),
@@ -143,35 +142,26 @@ def _explain_slides(
                 "patient_id": sample.patient_id,
                 "label": sample.label,
             }
-            | {
-                "fold": plan.folds[judges[slide][0]] if sample.cross_validated else None,
-                "cohort": sample.cohort,
-            }
+            | {"fold": plan.folds[judges[slide][0]] if sample.cross_validated else None, "cohort": sample.cohort}
             | {
                 column: getattr(found, column)
                 for column in ("movement", "margin", "stability", "p_shuffle", "at_chance", "reason")
             }
             | {
                 "tied": "; ".join(found.tied),
-                "absent": "; ".join(
-                    each for each in queries.concepts if not scores or each not in scores.present
-                ),
+                "absent": "; ".join(each for each in queries.concepts if not scores or each not in scores.present),
             }
         )
         for table, make in PER_SUB_BAG.items():
             rows[table] += (
-                [{"slide_id": slide} | row for row in make(scores, plan.target, settings.score)]
-                if scores
-                else []
+                [{"slide_id": slide} | row for row in make(scores, plan.target, settings.score)] if scores else []
             )
     return rows, vectors
 
 
 def _rank(plan: Plan, rules: pd.DataFrame, vectors: np.ndarray, queries: QuerySpace) -> dict[str, Rows]:
     ruled = rules[rules["rule"].notna()]
-    weights = (
-        rules["movement"].to_numpy() if plan.config.explain.weighting == "movement" else np.ones(len(rules))
-    )
+    weights = rules["movement"].to_numpy() if plan.config.explain.weighting == "movement" else np.ones(len(rules))
     rankings, folds = [], []
     for cohort, slides in ruled.groupby(ruled["cohort"].fillna("")):
         for label, part in (("all", slides), *slides.groupby("label")):
@@ -256,13 +246,9 @@ def _prototypes(plan: Plan, maps: dict[str, ConceptMap]) -> pd.DataFrame:
                     "prototype": number + 1,
                     "weight": prototype["weights"][plan.classes.index(prototype["class"])],
                 }
-                row |= {
-                    column: prototype[column] for column in ("class", "kept", "slide_id", "patch", "x", "y")
-                }
+                row |= {column: prototype[column] for column in ("class", "kept", "slide_id", "patch", "x", "y")}
                 for name, concepts in maps.items():
-                    codes = [
-                        concepts[near["slide_id"]].codes[near["patch"]] for near in prototype["neighbours"]
-                    ]
+                    codes = [concepts[near["slide_id"]].codes[near["patch"]] for near in prototype["neighbours"]]
                     for code, count in Counter(code for code in codes if code != NONE).most_common(1):
                         row |= {f"concept_{name}": concepts.names[code], f"share_{name}": count / len(codes)}
                 rows.append(row)

@@ -20,7 +20,7 @@ def process_slides(
     start: Callable[[], Work], samples: Sequence[Sample], failed: Callable[[Sample, SlideError], None]
 ) -> None:
     """A slide's own fault goes to `failed`. An I/O error is no verdict on the slide: it fails the job, at the end."""
-    problems = []
+    problems: list[str] = []
     for sample, outcome in zip(samples, isolated(partial(_patiently, start), samples)):
         if isinstance(outcome, SlideError):
             logging.warning('%s: slide "%s" is left out: %s.', sample.place, sample.slide_id, outcome)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeline_lib.plots.overlays import jpeg, tissue_picture
 from pipeline_lib.slides.slide import Overview, open_slide
-from pipeline_lib.slides.tiling import tile_slide
+from pipeline_lib.slides.tiling import lacks_only_scale, tile_slide
 from pipeline_lib.stages.slide_jobs import Work, process_slides
 from pipeline_lib.study.arrays import write_arrays
 from pipeline_lib.study.errors import StudyError
@@ -20,9 +20,7 @@ from pipeline_lib.study.samples import Sample
 
 def tile_slides(plan: Plan, batch: int) -> None:
     samples = [
-        sample
-        for sample in plan.batch("tiles", batch)
-        if "tiles" in plan.forced or not is_tiled(plan, sample.slide_id)
+        sample for sample in plan.batch("tiles", batch) if "tiles" in plan.forced or not is_tiled(plan, sample.slide_id)
     ]
     process_slides(
         partial(_start, plan),
@@ -41,9 +39,10 @@ def _tile(plan: Plan, sample: Sample) -> None:
     settings = settings.model_copy(update={"threshold": sample.threshold or settings.threshold})
     columns = ["mask", "exclude"] + ["cells"] * (settings.centre == "cells")
     with open_slide(sample.files["path"], mpp=sample.mpp) as slide:
-        if slide.header.mpp is None:
+        if lacks_only_scale(slide):
             raise StudyError(
-                f'{sample.place}: slide "{slide_id}" has no microns-per-pixel in its metadata. Add it in the "mpp" column.'
+                f'{sample.place}: slide "{slide_id}" has no microns-per-pixel in its metadata. Add it in the "mpp"'
+                " column."
             )
         tiling = tile_slide(
             slide, settings, **{name: Path(sample.files[name]) for name in columns if name in sample.files}
@@ -62,8 +61,7 @@ def _tile(plan: Plan, sample: Sample) -> None:
         status="ok" if len(tiling.patches) else "no tissue",
         reason="" if len(tiling.patches) else "no patch has enough tissue",
         patch_size_level0=tiling.patches.side,
-        rejected={"background": tiling.background}
-        | {cause: len(lost) for cause, lost in tiling.rejected.items()},
+        rejected={"background": tiling.background} | {cause: len(lost) for cause, lost in tiling.rejected.items()},
         threshold=tiling.threshold,
         tiles_seconds=time.monotonic() - started,
     )
@@ -83,6 +81,4 @@ def _save_overview(plan: Plan, slide: str, overview: Overview) -> dict[str, Any]
 
 
 def _record(plan: Plan, sample: Sample, **facts: Any) -> None:
-    write_json(
-        plan.tiles_file(sample.slide_id, ".json"), {"key": plan.slide_keys["tiles"][sample.slide_id], **facts}
-    )
+    write_json(plan.tiles_file(sample.slide_id, ".json"), {"key": plan.slide_keys["tiles"][sample.slide_id], **facts})

@@ -29,21 +29,16 @@ def train_fold(plan: Plan, model: str, fold: int, repeat: int) -> None:
     held = held_in_memory(training + validation, MEMORY_FOR_BAGS)
     seed, resume = seed_of(config.seed, repeat, fold), path.with_suffix(".resume")
     settings, device = config.train.models[model], device_for_job(config.device)
-    fitted = fit(
-        settings, held[: len(training)], held[len(training) :], seed=seed, device=device, resume=resume
-    )
-    logits = {
-        sample.slide_id: row for row, slides in zip(predict(fitted.model, test), tested) for sample in slides
-    }
-    record = fitted.record | {
+    fitted = fit(settings, held[: len(training)], held[len(training) :], seed=seed, device=device, resume=resume)
+    logits = {sample.slide_id: row for row, slides in zip(predict(fitted.model, test), tested) for sample in slides}
+    record: dict[str, Any] = fitted.record | {
         "classes": plan.classes,
         "seed": seed,
         "features": context.features,
         "test_logits": logits,
     }
     record["slides"] = {
-        role: [sample.slide_id for sample in part]
-        for role, part in zip(("training", "validation", "test"), parts)
+        role: [sample.slide_id for sample in part] for role, part in zip(("training", "validation", "test"), parts)
     }
     if "neighbours" in record:
         record["prototypes"] = _prototypes(context, fitted.model, record.pop("neighbours"), members)
@@ -78,9 +73,7 @@ def _prototypes(
 def predict_others(plan: Plan, model: str) -> None:
     """Unlabelled slides and external cohorts, by the ensemble of each repeat's folds."""
     context, models = Context(plan), FoldModels(plan, model, choose_device(plan.config.device))
-    bags, members = bags_of(
-        context, model, [sample for sample in context.usable if not sample.cross_validated]
-    )
+    bags, members = bags_of(context, model, [sample for sample in context.usable if not sample.cross_validated])
     logits = [
         ensemble_logits(
             [torch.from_numpy(predict(member, bags)) for member in models.of(range(len(plan.folds)), repeat)]

@@ -40,9 +40,7 @@ class Backbone:
     """For estimates of disk."""
 
 
-def _gated(
-    repository: str, gflop: float, width: int, licence: str = "CC BY-NC-ND", **options: Any
-) -> Backbone:
+def _gated(repository: str, gflop: float, width: int, licence: str = "CC BY-NC-ND", **options: Any) -> Backbone:
     return Backbone(repository, gated=True, gflop=gflop, width=width, licence=licence, **options)
 
 
@@ -53,9 +51,7 @@ def _kaiko(name: str, gflop: float, width: int) -> Backbone:
 
 def _lunit(name: str, gflop: float, width: int) -> Backbone:
     licence = "Lunit non-commercial"
-    return Backbone(
-        f"1aurent/{name}", LUNIT, "native", licence=licence, saw_tcga=True, gflop=gflop, width=width
-    )
+    return Backbone(f"1aurent/{name}", LUNIT, "native", licence=licence, saw_tcga=True, gflop=gflop, width=width)
 
 
 def _resnet(name: str, gflop: float, width: int) -> Backbone:
@@ -94,12 +90,14 @@ PRESETS: dict[str, Backbone] = {
     "lunit-bt": _lunit("resnet50.lunit_bt", 8.2, 2048),
     "lunit-mocov2": _lunit("resnet50.lunit_mocov2", 8.2, 2048),
     "lunit-swav": _lunit("resnet50.lunit_swav", 8.2, 2048),
-    "dinov2-small": Backbone("facebook/dinov2-small", library="transformers", licence="Apache-2.0", gflop=12, width=384),
+    "dinov2-small": Backbone(
+        "facebook/dinov2-small", library="transformers", licence="Apache-2.0", gflop=12, width=384
+    ),
     "resnet18": _resnet("resnet18.a1_in1k", 3.6, 512),
     "resnet50": _resnet("resnet50.a1_in1k", 8.2, 2048),
     "clam-resnet50": replace(_resnet("resnet50.tv_in1k", 6.6, 1024), stage=3, licence="BSD-3"),
     "ciga": Backbone(None, HALF, "native", architecture="resnet18", licence="MIT", saw_tcga=True, gflop=3.6, width=512),
-}  # fmt: skip
+}
 
 
 def backbone_for(settings: FeatureSettings) -> Backbone:
@@ -117,9 +115,7 @@ def backbone_for(settings: FeatureSettings) -> Backbone:
     if settings.weights and not Path(settings.weights).exists():
         raise StudyError(f'config, features.weights: "{settings.weights}" does not exist. Check the path.')
     if backbone.repository is None and local_weights(settings) is None:
-        raise StudyError(
-            f'config, features.weights: "{name}" is not on the hub. Download it and give its path.'
-        )
+        raise StudyError(f'config, features.weights: "{name}" is not on the hub. Download it and give its path.')
     return backbone
 
 

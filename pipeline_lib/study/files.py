@@ -88,6 +88,10 @@ def seed_of(*parts: Any) -> int:
     return int(digest(*parts), 16) % 2**31
 
 
+def in_units(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
 def file_name(text: str) -> str:
     """A distinct, harmless file name for users' text. Ordinary ids stay as they are."""
     name = re.sub(r'^\.|[\x00-\x1f/\\%:*?"<>|]', lambda found: f"%{ord(found[0]):02X}", text)

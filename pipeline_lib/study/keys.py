@@ -42,9 +42,7 @@ def key_slides(plan: Plan, prints: Fingerprints) -> None:
         for sample in plan.samples
     }
     plan.keys["manifest"] = digest(plan.slide_keys["features"], features.max_failed, tiles.max_damaged)
-    plan.keys["table/features"] = digest(
-        plan.keys["manifest"], _columns(plan.samples, "patient_id", "cohort")
-    )
+    plan.keys["table/features"] = digest(plan.keys["manifest"], _columns(plan.samples, "patient_id", "cohort"))
 
 
 def _feature_set(plan: Plan, prints: Fingerprints) -> str:
@@ -61,22 +59,14 @@ def key_concepts(plan: Plan, prints: Fingerprints) -> None:
     keys, config = plan.keys, plan.config
     for name in config.map_order():
         settings = config.concepts[name]
-        files = [
-            prints.of(sample.files.get(settings.file_column or ""), editable=True) for sample in plan.samples
-        ]
+        files = [prints.of(sample.files.get(settings.file_column or ""), editable=True) for sample in plan.samples]
         if settings.fitted:
             learnt_from = [
-                (
-                    plan.slide_keys["features"][sample.slide_id],
-                    sample.slide_id,
-                    file and (file, sample.patient_id),
-                )
+                (plan.slide_keys["features"][sample.slide_id], sample.slide_id, file and (file, sample.patient_id))
                 for sample, file in zip(plan.samples, files)
                 if sample.cohort is None and (file or not settings.file_column)
             ]
-            keys[f"fits/{name}"] = digest(
-                VERSIONS["concepts"], settings.affecting_fit(), learnt_from, config.seed
-            )
+            keys[f"fits/{name}"] = digest(VERSIONS["concepts"], settings.affecting_fit(), learnt_from, config.seed)
         if settings.detects_cells:
             detector = keys.get(f"fits/{name}") or settings.model_dump(
                 include={"command", "output", "scale", "classes"}
@@ -84,9 +74,7 @@ def key_concepts(plan: Plan, prints: Fingerprints) -> None:
             keys[f"cells/{name}"] = digest(VERSIONS["concepts"], detector)
             plan.slide_keys[f"cells/{name}"] = plan.slide_keys["tiles"]
         # Whether a slide without outlines is all Normal depends on its label.
-        labels = (
-            (_columns(plan.samples, "label"), plan.positive) if settings.source == "annotations" else None
-        )
+        labels = (_columns(plan.samples, "label"), plan.positive) if settings.source == "annotations" else None
         parents = [keys[f"concepts/{parent}"] for parent in settings.parents]
         keys[f"concepts/{name}"] = digest(
             VERSIONS["concepts"], keys["manifest"], settings, files, labels, parents, keys.get(f"fits/{name}")

@@ -20,9 +20,7 @@ REQUIRES = {
 }
 MOST_CLASSES = 50
 FIRST_NEEDED_BY = {
-    **dict.fromkeys(
-        ("slide_id", "path", "features", "coords", "mpp", "mask", "exclude", "threshold"), "tiles"
-    ),
+    **dict.fromkeys(("slide_id", "path", "features", "coords", "mpp", "mask", "exclude", "threshold"), "tiles"),
     **dict.fromkeys(("patient_id", "label", "fold", "site", "cohort"), "train"),
 }
 
@@ -107,7 +105,9 @@ def training_problems(config: Config, samples: Sequence[Sample]) -> Iterator[str
         yield f'config, positive: no slide has the label "{config.positive}". {suggestion(config.positive, classes)}'
     for sample in samples:
         if sample.label is not None and sample.label not in classes:
-            yield f'{sample.place}: no training slide has the label "{sample.label}". {suggestion(sample.label, classes)}'
+            yield (
+                f'{sample.place}: no training slide has the label "{sample.label}". {suggestion(sample.label, classes)}'
+            )
     yield from _leaks(config, samples)
     yield from _fold_problems(config, [sample for sample in samples if sample.cross_validated], classes)
     for name, model in config.train.models.items():
@@ -122,9 +122,7 @@ def _leaks(config: Config, samples: Sequence[Sample]) -> Iterator[str]:
     for sample in samples:
         slides_of[sample.patient_id].append(sample)
     alike = (
-        ["cohort", "fold"]
-        + ["site"] * (config.train.group_by == "site")
-        + ["label"] * (config.train.bags == "patient")
+        ["cohort", "fold"] + ["site"] * (config.train.group_by == "site") + ["label"] * (config.train.bags == "patient")
     )
     for patient, slides in slides_of.items():
         for column in alike:
@@ -132,7 +130,10 @@ def _leaks(config: Config, samples: Sequence[Sample]) -> Iterator[str]:
             values = {getattr(slide, column) or "" for slide in counted}
             if len(values) > 1:
                 found = listing(sorted(values))
-                yield f'{slides[-1].place}: patient "{patient}" has more than one {column} ({found}). Give all their slides one.'
+                yield (
+                    f'{slides[-1].place}: patient "{patient}" has more than one {column} ({found}). Give all their'
+                    " slides one."
+                )
 
 
 def _fold_problems(config: Config, samples: list[Sample], classes: list[str]) -> Iterator[str]:
@@ -155,13 +156,15 @@ def _fold_problems(config: Config, samples: list[Sample], classes: list[str]) ->
 
 
 def _survival_problems(config: Config, sheet: Sheet) -> Iterator[str]:
-    given = {
-        name
-        for name in ("time", "event")
-        if any(getattr(sample, name) is not None for sample in sheet.samples)
-    }
+    given = {name for name in ("time", "event") if any(getattr(sample, name) is not None for sample in sheet.samples)}
     if len(given) == 1 and not any(column in ("time", "event") for column, _ in sheet.problems):
-        yield f'{config.samples}: survival needs both "time" and "event", but only "{given.pop()}" has values. Add the other.'
+        yield (
+            f'{config.samples}: survival needs both "time" and "event", but only "{given.pop()}" has values. Add the'
+            " other."
+        )
     classes = classes_of(sheet.samples)
     if classes and config.cohort.only is not None and class_named(config.cohort.only, classes) is None:
-        yield f'config, cohort.only: no slide has the label "{config.cohort.only}". {suggestion(config.cohort.only, classes)}'
+        yield (
+            f'config, cohort.only: no slide has the label "{config.cohort.only}".'
+            f" {suggestion(config.cohort.only, classes)}"
+        )

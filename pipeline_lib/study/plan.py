@@ -106,7 +106,7 @@ class Plan:
 
     def receipt(self, job: str) -> Path:
         """What a batch of slides declares to Snakemake, which deletes a failed job's declared outputs."""
-        return self.state / "runs" / self.run / f"{job}.json"
+        return self.results / "runs" / self.run / f"{job}.json"
 
     def weights(self, map_name: str | None = None) -> Path:
         """Says where the backbone's weights are, or those of a map's cell classifier."""
@@ -178,9 +178,7 @@ class Plan:
 
     def _drawn(self, folder: str, key: str) -> list[Path]:
         """Receipts that lie among the pictures they stand for, and go when those are set aside."""
-        return [
-            self.results / folder / "receipts" / f"{key}-{shard}.json" for shard in range(len(self.shards))
-        ]
+        return [self.results / folder / "receipts" / f"{key}-{shard}.json" for shard in range(len(self.shards))]
 
     def needed_by_map(self, name: str, shard: int) -> list[Path]:
         settings = self.config.concepts[name]
@@ -192,11 +190,7 @@ class Plan:
         return self.folder("models", model) / f"repeat{repeat}-fold{fold}.safetensors"
 
     def checkpoints(self, model: str, *, repeats: int = 1) -> list[Path]:
-        return [
-            self.checkpoint(model, fold, repeat)
-            for repeat in range(repeats)
-            for fold in range(len(self.folds))
-        ]
+        return [self.checkpoint(model, fold, repeat) for repeat in range(repeats) for fold in range(len(self.folds))]
 
 
 def plan_file(results: Path) -> Path:

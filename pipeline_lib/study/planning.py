@@ -28,9 +28,7 @@ def make_plan(config: Config, *, targets: Collection[str] = (), forced: Collecti
     sheet = read_sheet(config)
     problems = list(problems_of(config, sheet, stages))
     if {"train", "explain", "cohort"} & set(targets) and not classes_of(sheet.samples):
-        problems.append(
-            f'{config.samples}: no slide has a "label", so nothing can be trained. Add the column.'
-        )
+        problems.append(f'{config.samples}: no slide has a "label", so nothing can be trained. Add the column.')
     try:
         if not any("features" in sample.files for sample in sheet.samples):
             backbone_for(config.features)
@@ -51,9 +49,7 @@ def make_plan(config: Config, *, targets: Collection[str] = (), forced: Collecti
         if "concepts" in stages:
             keys.key_concepts(plan, prints)
     except OSError as error:
-        raise StudyError(
-            f"{error.filename}: {error.strerror}. Make it readable, or take it off the sheet."
-        ) from None
+        raise StudyError(f"{error.filename}: {error.strerror}. Make it readable, or take it off the sheet.") from None
     if len(set(plan.slide_keys["features"].values())) < len(plan.samples):
         twins = Counter(plan.slide_keys["features"].values())
         same = [slide for slide, key in plan.slide_keys["features"].items() if twins[key] > 1]
@@ -88,21 +84,14 @@ def verdict(plan: Plan, outcome: dict[str, Any]) -> dict[str, str]:
     """`status` and `reason`. A store with too many damaged patches stays on disk, and is not used."""
     damaged, patches = outcome.get("damaged", 0), outcome.get("patches", 0)
     if damaged > plan.config.tiles.max_damaged * (damaged + patches):
-        return {
-            "status": "damaged",
-            "reason": f"{damaged} of its {damaged + patches} patches cannot be decoded",
-        }
+        return {"status": "damaged", "reason": f"{damaged} of its {damaged + patches} patches cannot be decoded"}
     return {"status": outcome["status"], "reason": outcome.get("reason", "")}
 
 
 def _key_and_inspect_slides(plan: Plan, prints: Fingerprints) -> dict[str, dict[str, Any]]:
     keys.key_slides(plan, prints)
     outcomes = {slide: features_outcome(plan, slide) for slide in plan.by_id}
-    flawed = [
-        slide
-        for slide, found in outcomes.items()
-        if found and (found["status"] != "ok" or found.get("damaged"))
-    ]
+    flawed = [slide for slide, found in outcomes.items() if found and (found["status"] != "ok" or found.get("damaged"))]
     source = "features" if plan.imported else "path"
     if renewed := [slide for slide in flawed if prints.renew_if_touched(plan.by_id[slide].files[source])]:
         keys.key_slides(plan, prints)
@@ -113,9 +102,7 @@ def _key_and_inspect_slides(plan: Plan, prints: Fingerprints) -> dict[str, dict[
 def _batch_slides(plan: Plan, outcomes: dict[str, dict[str, Any]], forced: Collection[str]) -> None:
     for slide, sample in plan.by_id.items():
         file = sample.files["features" if plan.imported else "path"]
-        guess = plan.fingerprints[file][0] // (
-            FEATURE_BYTES_PER_PATCH if plan.imported else SLIDE_BYTES_PER_PATCH
-        )
+        guess = plan.fingerprints[file][0] // (FEATURE_BYTES_PER_PATCH if plan.imported else SLIDE_BYTES_PER_PATCH)
         plan.sizes[slide] = outcomes[slide].get("patches") or guess + 1
     untiled = [slide for slide in plan.slide_keys["tiles"] if "tiles" in forced or not is_tiled(plan, slide)]
     unembedded = [slide for slide in plan.by_id if "features" in forced or not outcomes[slide]]

@@ -43,10 +43,7 @@ def publish(
     for name, table in written.items():
         write_table(plan.table(name), table)
     columns = {
-        name: {
-            column: values.astype(object).where(values.notna(), None).tolist()
-            for column, values in table.items()
-        }
+        name: {column: values.astype(object).where(values.notna(), None).tolist() for column, values in table.items()}
         for name, table in tables.items()
     }
     write_json(plan.stamp(stage), {"tables": columns, "facts": facts})
@@ -63,15 +60,11 @@ def withdraw_outdated(plan: Plan) -> None:
     """Move what no longer matches the study to results/outdated, so that old and new tables never lie together."""
     stages = ("features", "concepts", "train", "explain", "cohort", "report")
     published = {stage: list((plan.state / "published").glob(f"{stage}-*.json")) for stage in stages}
-    outdated = {
-        stage for stage in stages if f"table/{stage}" in plan.keys and published[stage] != [plan.stamp(stage)]
-    }
+    outdated = {stage for stage in stages if f"table/{stage}" in plan.keys and published[stage] != [plan.stamp(stage)]}
     for stage in stages:
         # A run that stops short of a stage has no key for it, and judges it by the stages before.
         unjudged = f"table/{stage}" not in plan.keys
-        follows = outdated & (
-            {"features"} if stage in ("concepts", "train") else set(stages[: stages.index(stage)])
-        )
+        follows = outdated & ({"features"} if stage in ("concepts", "train") else set(stages[: stages.index(stage)]))
         if stage in outdated or (unjudged and follows):
             _withdraw(plan, stage, published[stage])
 

@@ -57,9 +57,7 @@ class Requests:
             sum(self._patches(self.plan.batch("features", batch))),
         )
         return Request(
-            6000 + 20 * gflop,
-            patches * max(gflop / (GPU_GFLOPS if self.gpus else CPU_GFLOPS), 1 / READ_PATCHES),
-            8,
+            6000 + 20 * gflop, patches * max(gflop / (GPU_GFLOPS if self.gpus else CPU_GFLOPS), 1 / READ_PATCHES), 8
         )
 
     def detecting(self, name: str, batch: int) -> Request:
@@ -76,9 +74,7 @@ class Requests:
         rate = (500 if settings.instances == "pixels" else 50_000) / (1 if self.gpus else 10)
         seconds = len(settings.candidates()) * settings.epochs * (patches / rate + len(self._all) / 500)
         small = sum(self._all) / len(self._all) < SMALL_BAG and settings.instances == "vectors"
-        return Request(
-            4000 + min(sum(self._all) * 0.003, 8000) + max(self._all) * 0.02, seconds, 1 if small else 4
-        )
+        return Request(4000 + min(sum(self._all) * 0.003, 8000) + max(self._all) * 0.02, seconds, 1 if small else 4)
 
     def per_slide(self, shard: int, **_: object) -> Request:
         patches = self._patches(self.plan.shards[shard])
@@ -88,9 +84,7 @@ class Requests:
         """Exact attention is quadratic in the bag."""
         patches = self._all if shard is None else self._patches(self.plan.shards[shard])
         seconds = sum(2 + size / 2000 + (size / 8000) ** 2 for size in patches)
-        return Request(
-            3000 + max(patches) * 0.03, seconds, 1 if sum(patches) / len(patches) < SMALL_BAG else 4
-        )
+        return Request(3000 + max(patches) * 0.03, seconds, 1 if sum(patches) / len(patches) < SMALL_BAG else 4)
 
     def auditing(self, **_: object) -> Request:
         whole = self.inference()

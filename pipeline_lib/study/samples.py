@@ -113,16 +113,12 @@ class _SheetReader:
             for theirs in self.config.columns.get(ours, [ours]):
                 if all(table.find(theirs) is None for table in tables):
                     names = " or ".join(table.name for table in tables)
-                    self.problems.append(
-                        (ours, f'{names}: no column "{theirs}". {suggestion(str(theirs), headers)}')
-                    )
+                    self.problems.append((ours, f'{names}: no column "{theirs}". {suggestion(str(theirs), headers)}'))
 
     def _cells(self, table: Table, ours: str) -> list[str]:
         """The column that holds `ours`, with missing values blank."""
         columns = [name for name in self.config.columns.get(ours, [ours]) if table.find(name) is not None]
-        if (
-            table.header[0] != "column 1" and self.config.clinical
-        ):  # positions mean the table without a header
+        if table.header[0] != "column 1" and self.config.clinical:  # positions mean the table without a header
             columns = [name for name in columns if isinstance(name, str)]
         if not columns and ours in ID_COLUMNS and table.find(ours) is not None:
             columns = [ours]
@@ -142,9 +138,7 @@ class _SheetReader:
             cells = self._cells(table, name)
             numbers = Numbers(cells if name in RANGES else [])
             for row, text in zip(rows, cells):
-                if not text or (
-                    wanted is not None and name != "patient_id" and _patient_key(row) not in wanted
-                ):
+                if not text or (wanted is not None and name != "patient_id" and _patient_key(row) not in wanted):
                     continue
                 try:
                     row[name] = self._value(name, text, numbers)
@@ -159,9 +153,7 @@ class _SheetReader:
         if name in RANGES:
             number, (low, high) = numbers.parse(text), RANGES[name]
             if not low <= number <= high:
-                raise ValueError(
-                    f"{text} is not between {low:g} and {high:g}. Correct it or leave the cell empty"
-                )
+                raise ValueError(f"{text} is not between {low:g} and {high:g}. Correct it or leave the cell empty")
             return number
         if name in self.file_columns:
             folder = Path(self.config.samples).parent
@@ -184,9 +176,7 @@ class _SheetReader:
                 continue
             row.setdefault("slide_id", slide_name(file))
             if named_patients and "patient_id" not in row:
-                self.notes.append(
-                    f'{row["place"]}: no patient_id, so "{row["slide_id"]}" is a patient by itself.'
-                )
+                self.notes.append(f'{row["place"]}: no patient_id, so "{row["slide_id"]}" is a patient by itself.')
             row.setdefault("patient_id", row["slide_id"])
             first = slides.setdefault(row["slide_id"].casefold(), row)
             if first | {"place": ""} != row | {"place": ""}:
@@ -215,22 +205,16 @@ class _SheetReader:
             message = f"none of its patients ({theirs}) is in the sheet ({listing(unmatched, 2)})"
             self.problems.append(("label", f'{clinical.name}: {message}. Check the "patient_id" of both.'))
         elif unmatched:
-            self.notes.append(
-                f"{clinical.name} has no row for {len(unmatched)} patient(s): {listing(unmatched)}."
-            )
+            self.notes.append(f"{clinical.name} has no row for {len(unmatched)} patient(s): {listing(unmatched)}.")
 
     def _share_within_patients(self, rows: list[dict[str, Any]]) -> None:
         """Survival belongs to the patient, and may stand on only one of their rows."""
         patients: dict[str, dict[str, Any]] = {}
         for row in rows:
-            patient = patients.setdefault(
-                row["patient_id"], {key: row[key] for key in ("place", "patient_id")}
-            )
+            patient = patients.setdefault(row["patient_id"], {key: row[key] for key in ("place", "patient_id")})
             self._merge(patient, row, ["time", "event"])
         for row in rows:
-            row.update(
-                {name: value for name, value in patients[row["patient_id"]].items() if name != "place"}
-            )
+            row.update({name: value for name, value in patients[row["patient_id"]].items() if name != "place"})
 
     def _merge(self, into: dict[str, Any], record: dict[str, Any], names: list[str]) -> None:
         for name in (name for name in names if name in record):

@@ -93,9 +93,7 @@ def _table(name: str, header: list[str], rows: list[list[str]], start: int) -> T
         if not any(row) or comment or row == header:
             continue
         if any(row[len(header) :]):
-            raise StudyError(
-                f"{name}, row {line}: more cells than the header. Quote cells that hold the separator."
-            )
+            raise StudyError(f"{name}, row {line}: more cells than the header. Quote cells that hold the separator.")
         row = [cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell for cell in row]
         kept.append(row + [""] * (len(header) - len(row)))
         lines.append(line)
@@ -105,9 +103,7 @@ def _table(name: str, header: list[str], rows: list[list[str]], start: int) -> T
 def _splits(path: Path) -> Iterator[Iterator[list[str]]]:
     text = path.read_text(encoding="utf-8-sig")
     for separator in SEPARATORS:
-        yield _closed_quotes(
-            csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), separator
-        )
+        yield _closed_quotes(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), separator)
 
 
 def _closed_quotes(rows: Iterator[list[str]], separator: str) -> Iterator[list[str]]:

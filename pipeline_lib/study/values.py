@@ -44,9 +44,7 @@ def parse_event(text: str, event_values: Sequence[str]) -> int:
         return int(word in {value.casefold() for value in event_values})
     word = word.partition(":")[0].strip()  # cBioPortal writes 1:DECEASED
     if word not in EVENT_WORDS | CENSORED_WORDS:
-        raise ValueError(
-            f'the event coding "{text}" is unclear. List what means an event in cohort.event_values'
-        )
+        raise ValueError(f'the event coding "{text}" is unclear. List what means an event in cohort.event_values')
     return int(word in EVENT_WORDS)
 
 
@@ -66,6 +64,4 @@ def common_spellings(names: Iterable[str]) -> dict[str, str]:
 
 def natural_order(names: Iterable[str]) -> list[str]:
     """Sorted without regard to letter case, and with 2 before 10."""
-    return sorted(
-        set(names), key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(12), name.casefold()), name)
-    )
+    return sorted(set(names), key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(12), name.casefold()), name))

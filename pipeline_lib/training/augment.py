@@ -12,9 +12,7 @@ def augmented(pixels: Tensor, lengths: list[int]) -> Tensor:
     """N × h × w × 3. Each patch gets one of the square's eight symmetries, and each bag its own stain strengths."""
     pixels = pixels.float()
     for mirrored in (lambda each: each.flip(1), lambda each: each.flip(2), lambda each: each.transpose(1, 2)):
-        pixels = torch.where(
-            torch.rand(len(pixels), 1, 1, 1, device=pixels.device) < 0.5, mirrored(pixels), pixels
-        )
+        pixels = torch.where(torch.rand(len(pixels), 1, 1, 1, device=pixels.device) < 0.5, mirrored(pixels), pixels)
     return restained(pixels, lengths)
 
 

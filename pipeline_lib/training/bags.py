@@ -91,9 +91,7 @@ def held_in_memory(bags: Sequence[Bag], budget_bytes: int) -> list[Bag]:
     return held
 
 
-def image_bags(
-    folder: Path, *, size: int, overlap: float = 0, most_blank: float = 0.75
-) -> tuple[list[Bag], list[str]]:
+def image_bags(folder: Path, *, size: int, overlap: float = 0, most_blank: float = 0.75) -> tuple[list[Bag], list[str]]:
     """Bags of square patches from `folder/<class>/<image>`, as for Bisque and Messidor, and the classes' names.
 
     Patches that are at least `most_blank` white or black are dropped.
@@ -108,9 +106,9 @@ def image_bags(
         ):
             with Image.open(path) as image:
                 pixels = np.asarray(image.convert("RGB"))
-            patches = np.lib.stride_tricks.sliding_window_view(pixels, (size, size, 3))[
-                ::step, ::step
-            ].reshape(-1, size, size, 3)
+            patches = np.lib.stride_tricks.sliding_window_view(pixels, (size, size, 3))[::step, ::step].reshape(
+                -1, size, size, 3
+            )
             blank = ((patches.min(axis=3) > 220) | (patches.max(axis=3) < 20)).mean(axis=(1, 2))
             if (blank >= most_blank).all():
                 raise StudyError(f"{path}: every patch is blank. Remove the image.")

@@ -22,12 +22,7 @@ FORMAT_VERSION = 1
 def save_checkpoint(path: Path, model: "MILModel", record: dict[str, Any]) -> None:
     from safetensors.torch import save
 
-    described = {
-        "format_version": FORMAT_VERSION,
-        "settings": model.settings,
-        "shapes": model.shapes,
-        **record,
-    }
+    described = {"format_version": FORMAT_VERSION, "settings": model.settings, "shapes": model.shapes, **record}
     tensors = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
     write_bytes(path, save(tensors, {"slidelogic": to_json(described).decode()}))
 

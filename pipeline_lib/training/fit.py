@@ -11,9 +11,11 @@ import torch
 from pipeline_lib.models.base import MILModel, Shapes
 from pipeline_lib.models.catalogue import build_model
 from pipeline_lib.models.protomil import ProtoMIL
+from pipeline_lib.models.transmil import TransMIL
 from pipeline_lib.study.settings.training import ModelSettings
 from pipeline_lib.training import prototypes
 from pipeline_lib.training.bags import Bag
+from pipeline_lib.training.telling import start_watching
 from pipeline_lib.training.trainer import Phase, Trainer
 
 STANDARDISE_ON_VALUES = 2**24
@@ -39,9 +41,7 @@ def fit(
     best, tried = None, []
     for at, candidate in enumerate(settings.candidates()):
         fitted = _fit_one(candidate, training, validation, seed, device, resume and resume / f"{at}.pt")
-        tried.append(
-            {name: getattr(candidate, name) for name in settings.search} | fitted.record["validation"]
-        )
+        tried.append({name: getattr(candidate, name) for name in settings.search} | fitted.record["validation"])
         if (
             best is None
             or fitted.record["validation"]["validation_loss"] < best.record["validation"]["validation_loss"]
@@ -65,13 +65,12 @@ def _fit_one(
     model = build_model(settings, Shapes(sample.shape[1:], 1 + max(bag.label for bag in training)))
     model.encoder.standardise_like(torch.from_numpy(sample))
     means = torch.stack([torch.from_numpy(rows).float().flatten(0, -2).mean(0) for rows in samples])
-    trainer = Trainer(
-        model.to(device), training, validation, bag_spread=means.std(0), seed=seed, resume=resume
-    )
+    trainer = Trainer(model.to(device), training, validation, bag_spread=means.std(0), seed=seed, resume=resume)
     if isinstance(model, ProtoMIL):
         trainer.run(prototypes.schedule(model))
     else:
-        trainer.run([Phase("training", [(list(model.parameters()), 1)], settings.epochs)])
+        start = [start_watching] if isinstance(model, TransMIL) else []
+        trainer.run([*start, Phase("training", [(list(model.parameters()), 1)], settings.epochs)])
     state = trainer.state
     record = {"history": state["history"], "validation": trainer.validate(), **state["notes"]}
     return Fitted(model, record | {"seconds": state["seconds"], "loading_seconds": trainer.loading_seconds})
@@ -79,8 +78,6 @@ def _fit_one(
 
 def _samples(bags: Sequence[Bag], random: np.random.Generator) -> list[np.ndarray]:
     rows = max(1, STANDARDISE_ON_VALUES // bags[0].instances[:1].size)
-    chosen = [
-        bags[at].instances for at in np.sort(random.permutation(len(bags))[: max(2, min(rows // 32, 500))])
-    ]
+    chosen = [bags[at].instances for at in np.sort(random.permutation(len(bags))[: max(2, min(rows // 32, 500))])]
     each = max(1, rows // len(chosen))
     return [instances[np.sort(random.permutation(len(instances))[:each])] for instances in chosen]

@@ -14,7 +14,7 @@ ATTEMPTS = 50
 def assign_folds(
     labels: Sequence[object], groups: Sequence[object] | np.ndarray, count: int, *, seed: int
 ) -> np.ndarray:
-    """Each row's fold. Groups go one by one to the fold that has least of their classes, and every fold gets every class."""
+    """Each row's fold. A group goes to the fold that has least of its classes, and every fold gets every class."""
     _, label = np.unique(np.asarray(labels), return_inverse=True)
     _, group = np.unique(np.asarray(groups), return_inverse=True)
     shares = np.zeros((group.max() + 1, label.max() + 1))

@@ -49,13 +49,9 @@ def predict(model: MILModel, bags: Sequence[Bag], *, embedded: bool = False) -> 
     model.eval()
     sizes = [len(bag.instances) for bag in bags]
     logits = np.empty((len(bags), model.shapes.classes), np.float32)
-    for batch in batches_by_size(
-        sizes, np.argsort(sizes, kind="stable").tolist(), bags=256, tokens=PADDED_TOKENS
-    ):
+    for batch in batches_by_size(sizes, np.argsort(sizes, kind="stable").tolist(), bags=256, tokens=PADDED_TOKENS):
         instances = (
-            bags[batch[0]].instances
-            if len(batch) == 1
-            else np.concatenate([bags[at].instances[:] for at in batch])
+            bags[batch[0]].instances if len(batch) == 1 else np.concatenate([bags[at].instances[:] for at in batch])
         )
         tokens = torch.tensor(instances[:], device=model.device) if embedded else tokens_of(model, instances)
         logits[batch] = model.pool(*padded(tokens, [sizes[at] for at in batch])).float().cpu().numpy()

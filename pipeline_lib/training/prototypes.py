@@ -12,9 +12,11 @@ from scipy.optimize import linear_sum_assignment
 from pipeline_lib.models.protomil import ProtoMIL
 from pipeline_lib.training.bags import Bag
 from pipeline_lib.training.inference import instance_chunks
+from pipeline_lib.training.telling import telling_patches
 from pipeline_lib.training.trainer import Phase, Step, Trainer
 
 HEAD_RATE, JOINT_RATE = 20, 0.3
+TELLING_SHARE = 0.5
 
 
 def schedule(model: ProtoMIL) -> list[Step]:
@@ -28,10 +30,7 @@ def schedule(model: ProtoMIL) -> list[Step]:
     def head(name: str) -> Phase:
         return Phase(name, [(gate + last, HEAD_RATE)], settings.epochs, embedded=True)
 
-    steps: list[Step] = [
-        _start_from_data,
-        Phase("warm-up", [(latent, 2), (gate, HEAD_RATE)], settings.epochs),
-    ]
+    steps: list[Step] = [_start_from_data, Phase("warm-up", [(latent, 2), (gate, HEAD_RATE)], settings.epochs)]
     steps += [_project, head("head"), _keep_if_better]
     if settings.joint_epochs:
         steps += [
@@ -71,7 +70,7 @@ def nearest_patches(model: ProtoMIL, bags: Sequence[Bag], *, per_bag: int = 1) -
 
 
 @torch.no_grad()
-def _place(model: ProtoMIL, bags: Sequence[Bag], prototype: int, source: tuple[int, int, int]) -> None:
+def _place(model: ProtoMIL, bags: Sequence[Bag], prototype: int, source: tuple[int, ...]) -> None:
     bag, patch, place = source
     instance = torch.tensor(bags[bag].instances[patch : patch + 1], device=model.device)
     model.prototypes[prototype] = model.parts(instance).flatten(0, 2)[place]
@@ -79,16 +78,15 @@ def _place(model: ProtoMIL, bags: Sequence[Bag], prototype: int, source: tuple[i
 
 
 def _start_from_data(trainer: Trainer) -> None:
-    model, random = cast(ProtoMIL, trainer.model), np.random.default_rng(trainer.seed)
-    labels = np.array([bag.label for bag in trainer.training])
-    for prototype, label in enumerate(model.classes.tolist()):
-        bag = int(random.choice(np.flatnonzero(labels == label)))
-        _place(
-            model,
-            trainer.training,
-            prototype,
-            (bag, int(random.integers(len(trainer.training[bag].instances))), 0),
-        )
+    """Some prototypes start on telling patches. The rest start on random ones, so that every tissue has some."""
+    model, bags, random = cast(ProtoMIL, trainer.model), trainer.training, np.random.default_rng(trainer.seed)
+    for label in range(model.shapes.classes):
+        prototypes = (model.classes == label).nonzero()[:, 0].tolist()
+        own = random.choice([at for at, bag in enumerate(bags) if bag.label == label], len(prototypes)).tolist()
+        starts = telling_patches(model, bags, label, round(TELLING_SHARE * len(prototypes)), seed=trainer.seed)
+        starts += [(bag, int(random.integers(len(bags[bag].instances)))) for bag in own]
+        for prototype, (bag, patch) in zip(prototypes, starts):
+            _place(model, bags, prototype, (bag, patch, 0))
 
 
 def _project(trainer: Trainer) -> None:
@@ -102,9 +100,7 @@ def _project(trainer: Trainer) -> None:
         for prototype in prototypes:
             distances = nearest.distances[..., prototype]
             for bag, rank in zip(
-                *np.unravel_index(
-                    np.argsort(distances, axis=None, kind="stable")[: len(prototypes)], distances.shape
-                )
+                *np.unravel_index(np.argsort(distances, axis=None, kind="stable")[: len(prototypes)], distances.shape)
             ):
                 if np.isfinite(distances[bag, rank]):
                     patch = (own[bag], int(nearest.patches[bag, rank, prototype]))
@@ -112,12 +108,8 @@ def _project(trainer: Trainer) -> None:
                         distances[bag, rank],
                         int(nearest.places[bag, rank, prototype]),
                     )
-        candidates = list(costs) * -(
-            -len(prototypes) // len(costs)
-        )  # repeated only if the class has too few patches
-        matrix = [
-            [costs[patch].get(prototype, (1e9, 0))[0] for patch in candidates] for prototype in prototypes
-        ]
+        candidates = list(costs) * -(-len(prototypes) // len(costs))  # repeated only if the class has too few patches
+        matrix = [[costs[patch].get(prototype, (1e9, 0))[0] for patch in candidates] for prototype in prototypes]
         for row, column in zip(*linear_sum_assignment(matrix)):
             patch = candidates[column]
             _place(model, bags, prototypes[row], (*patch, costs[patch][prototypes[row]][1]))
@@ -135,18 +127,13 @@ def _prune(trainer: Trainer) -> None:
     """Remove prototypes with fewer than r neighbours of their class, r being as large as the limit allows."""
     model, bags = cast(ProtoMIL, trainer.model), trainer.training
     nearest, classes = nearest_patches(model, bags), model.classes.cpu().numpy()
-    order = np.argsort(nearest.distances[:, 0], axis=0, kind="stable")[
-        : model.settings.neighbours
-    ]  # one per bag
+    order = np.argsort(nearest.distances[:, 0], axis=0, kind="stable")[: model.settings.neighbours]  # one per bag
     agreeing = (np.array([bag.label for bag in bags])[order] == classes).sum(axis=0)
     required = pruning_threshold(agreeing, classes, most=model.settings.prune)
     notes = trainer.state["notes"]
     notes |= {"before_pruning": trainer.validate(), "required": required, "agreeing": agreeing.tolist()}
     notes["neighbours"] = [
-        [
-            (int(bag), int(nearest.patches[bag, 0, prototype]), int(nearest.places[bag, 0, prototype]))
-            for bag in column
-        ]
+        [(int(bag), int(nearest.patches[bag, 0, prototype]), int(nearest.places[bag, 0, prototype])) for bag in column]
         for prototype, column in enumerate(order.T)
     ]
     model.active.copy_(torch.from_numpy(agreeing >= required))

@@ -86,23 +86,19 @@ class Trainer:
         self.model.eval().requires_grad_(False)
         temperature = self.validate()["temperature"]
         for parameter in self.model.head.parameters():
-            parameter /= temperature
+            parameter.div_(temperature)
 
     def validate(self, model: MILModel | None = None, bags: Sequence[Bag] | None = None) -> dict[str, float]:
         """The AUROC, and the class-balanced loss by which all choices are made. `bags` hold tokens.
 
-        The loss is taken at its best temperature. Otherwise growing confidence stops training while the ranking improves.
+        The loss is taken at its best temperature. Else growing confidence stops training while the ranking improves.
         """
         logits = predict(model or self.model, bags or self.validation, embedded=bags is not None)
         labels = np.array([bag.label for bag in self.validation])
         log_p = log_softmax(logits / TEMPERATURES[:, None, None], axis=2)
-        losses = np.mean(
-            [-log_p[:, labels == label, label].mean(axis=1) for label in np.unique(labels)], axis=0
-        )
+        losses = np.mean([-log_p[:, labels == label, label].mean(axis=1) for label in np.unique(labels)], axis=0)
         if not np.isfinite(losses).all():
-            raise StudyError(
-                "Training diverged: the validation loss is not a number. Lower the learning_rate."
-            )
+            raise StudyError("Training diverged: the validation loss is not a number. Lower the learning_rate.")
         best = losses.argmin()
         scores = {"validation_loss": losses[best], "validation_auroc": auroc(labels, np.exp(log_p[best]))}
         return {name: float(value) for name, value in (scores | {"temperature": TEMPERATURES[best]}).items()}
@@ -117,16 +113,8 @@ class Trainer:
         now = self.state["phase"]
         if now is None:
             loss = self.validate(average, validation)["validation_loss"]
-            now = {
-                "epoch": 0,
-                "steps": 0,
-                "gained_at": 0,
-                "best_loss": loss,
-                "best": copy.deepcopy(model.state_dict()),
-            }
-            if not self.state[
-                "history"
-            ]:  # untrained weights are no candidate, however cautious their guesses
+            now = {"epoch": 0, "steps": 0, "gained_at": 0, "best_loss": loss, "best": copy.deepcopy(model.state_dict())}
+            if not self.state["history"]:  # untrained weights are no candidate, however cautious their guesses
                 now["best_loss"] = float("inf")
         else:
             optimizer.load_state_dict(now["optimizer"])
@@ -135,9 +123,7 @@ class Trainer:
             loss = self._epoch(training, phase, optimizer, average, now)
             now["epoch"] += 1
             scores = self.validate(average, validation)
-            self.state["history"].append(
-                {"phase": phase.name, "epoch": now["epoch"], "training_loss": loss, **scores}
-            )
+            self.state["history"].append({"phase": phase.name, "epoch": now["epoch"], "training_loss": loss, **scores})
             if scores["validation_loss"] < now["best_loss"] - SMALLEST_GAIN:
                 now["gained_at"] = now["epoch"]
             if scores["validation_loss"] < now["best_loss"]:
@@ -173,18 +159,14 @@ class Trainer:
         seed = seed_of(self.seed, self.state["step"], now["epoch"])
         torch.manual_seed(seed)
         pixels = settings.instances == "pixels" and not phase.embedded
-        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        averaged = [
-            mean
-            for mean, parameter in zip(average.parameters(), model.parameters())
-            if parameter.requires_grad
+        trained: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        averaged: list[Tensor] = [
+            mean for mean, parameter in zip(average.parameters(), model.parameters()) if parameter.requires_grad
         ]
         total = torch.zeros((), device=device)
         for instances, lengths, labels in self._batches(bags, np.random.default_rng(seed), pixels=pixels):
             batch, targets = torch.from_numpy(instances).to(device), torch.tensor(labels, device=device)
-            reduced = has_bfloat16(device) and (
-                pixels or max(lengths) * len(lengths) >= REDUCED_PRECISION_FROM_TOKENS
-            )
+            reduced = has_bfloat16(device) and (pixels or max(lengths) * len(lengths) >= REDUCED_PRECISION_FROM_TOKENS)
             with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
                 if pixels and settings.augment:
                     batch = augmented(batch, lengths)
@@ -207,19 +189,13 @@ class Trainer:
         """Bags of like size go together, to save padding. The next batch loads while this one trains."""
         settings = self.settings
         full = np.array([len(bag.instances) for bag in bags])
-        least = (
-            np.clip(settings.min_patches, np.ceil(full / 4), np.ceil(full / 2))
-            if settings.sample_bags
-            else full
+        least = np.clip(settings.min_patches, np.ceil(full / 4), np.ceil(full / 2)) if settings.sample_bags else full
+        sizes = np.minimum(np.rint(least * (full / least) ** random.random(len(bags))), settings.max_patches).astype(
+            int
         )
-        sizes = np.minimum(
-            np.rint(least * (full / least) ** random.random(len(bags))), settings.max_patches
-        ).astype(int)
         order = np.argsort(sizes * random.uniform(1, 3, len(bags)), kind="stable").tolist()
         per_step = int(np.clip(len(bags) // FEWEST_STEPS_PER_EPOCH, 1, settings.batch_size))
-        tokens = (
-            PIXELS_PER_STEP // int(np.prod(self.model.shapes.instance[:2])) if pixels else TOKENS_PER_STEP
-        )
+        tokens = PIXELS_PER_STEP // int(np.prod(self.model.shapes.instance[:2])) if pixels else TOKENS_PER_STEP
         batches = batches_by_size(sizes.tolist(), order, bags=per_step, tokens=tokens)
 
         def load(batch: list[int]) -> tuple[np.ndarray, list[int], list[int]]:

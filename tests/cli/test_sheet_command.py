@@ -7,16 +7,12 @@ def sheet(tmp_path, names, labels, *options):
     for name in names:
         (tmp_path / name).touch()
     (tmp_path / "labels.csv").write_text(labels)
-    main(
-        ["sheet", str(tmp_path), str(tmp_path / "labels.csv"), "--output", str(tmp_path / "s.tsv"), *options]
-    )
+    main(["sheet", str(tmp_path), str(tmp_path / "labels.csv"), "--output", str(tmp_path / "s.tsv"), *options])
     return [line.split("\t") for line in (tmp_path / "s.tsv").read_text().splitlines()[1:]]
 
 
 def test_slides_match_their_own_id_or_their_patients(tmp_path, capsys):
-    rows = sheet(
-        tmp_path, ["p1_a.svs", "p1_b.svs", "p10.ndpi", "p2.x.svs"], "Patient;Label\nP1;yes\np10;no\np7;no\n"
-    )
+    rows = sheet(tmp_path, ["p1_a.svs", "p1_b.svs", "p10.ndpi", "p2.x.svs"], "Patient;Label\nP1;yes\np10;no\np7;no\n")
     assert rows == [
         ["p10", "p10.ndpi", "no", "p10"],
         ["p1_a", "p1_a.svs", "yes", "P1"],

@@ -19,11 +19,7 @@ def patients(seed=0, count=80):
     random = np.random.default_rng(seed)
     group = random.random(count) < 0.4
     return pd.DataFrame(
-        {
-            "time": random.exponential(np.where(group, 4, 8)).round(),
-            "event": random.random(count) < 0.7,
-            "group": group,
-        }
+        {"time": random.exponential(np.where(group, 4, 8)).round(), "event": random.random(count) < 0.7, "group": group}
     )
 
 
@@ -87,9 +83,7 @@ def test_the_permutation_test_ignores_what_the_label_brings_and_finds_what_it_do
 
 
 def test_holm_by_hand():
-    assert holm(np.array([0.04, np.nan, 0.01, 0.03])) == pytest.approx(
-        [0.06, np.nan, 0.03, 0.06], nan_ok=True
-    )
+    assert holm(np.array([0.04, np.nan, 0.01, 0.03])) == pytest.approx([0.06, np.nan, 0.03, 0.06], nan_ok=True)
 
 
 @pytest.mark.parametrize("method", ["agglomerative", "kmeans"])
@@ -100,9 +94,7 @@ def test_clusters_are_found_and_external_patients_only_join_them(method):
         np.arange(65) < 60,
     )
     vectors[-1] *= 50
-    assert np.array_equal(
-        cluster_patients(vectors, fitted, CohortSettings(method=method)).clusters, truth + 1
-    )
+    assert np.array_equal(cluster_patients(vectors, fitted, CohortSettings(method=method)).clusters, truth + 1)
     with pytest.raises(CannotCluster):
         cluster_patients(np.ones((9, 3)), np.ones(9, bool), CohortSettings())
 
@@ -123,9 +115,7 @@ def test_survival_never_chooses_the_clusters_and_artefacts_show():
         [],
     )
     for times in (table["time"], random.permutation(table["time"])):
-        analysis = CohortAnalysis(
-            table.assign(time=times), pd.DataFrame(), "b", CohortSettings(permutations=9)
-        )
+        analysis = CohortAnalysis(table.assign(time=times), pd.DataFrame(), "b", CohortSettings(permutations=9))
         analysis.add_symbolic(Symbolic("m", "c", vectors, ["x"], pd.Series("none", table.index)))
         found.append(analysis.tables())
     pd.testing.assert_frame_equal(found[0]["clusters"], found[1]["clusters"])
@@ -144,6 +134,6 @@ def test_real_hpv_survival_equals_the_reference(data):
         .dropna(subset=["time", "event"])
     )
     result = compare_survival(table.assign(group=table["label"] == "HPV+"))
-    assert [
-        result[name] for name in ("patients", "events", "hazard_ratio", "z", "p_logrank")
-    ] == pytest.approx([396, 185, 0.6236, -1.639, 0.0980], abs=5e-4)
+    assert [result[name] for name in ("patients", "events", "hazard_ratio", "z", "p_logrank")] == pytest.approx(
+        [396, 185, 0.6236, -1.639, 0.0980], abs=5e-4
+    )

@@ -70,9 +70,7 @@ def test_one_concept_per_group_where_the_inner_outline_wins(tmp_path):
     ],
 )
 def test_cells_vote(tmp_path, options, expected):
-    (tmp_path / "c.csv").write_text(
-        "x,y,class\n" + "".join(f"1,1,{name}\n" for name in "aaabbcc") + "10,0,b\n"
-    )
+    (tmp_path / "c.csv").write_text("x,y,class\n" + "".join(f"1,1,{name}\n" for name in "aaabbcc") + "10,0,b\n")
     assert assigned(tmp_path, {"source": "cells", **options}, file=tmp_path / "c.csv") == expected
 
 
@@ -83,8 +81,7 @@ def test_cells_at_the_wrong_scale_are_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "rows",
-    ["x,y,concept\n10,0,b\n0,0,a\n20,0,NA\n", "x,y,concept\n5,5,a\n15,5,b\n", "concept\na\nb\nNA\nNA\n"],
+    "rows", ["x,y,concept\n10,0,b\n0,0,a\n20,0,NA\n", "x,y,concept\n5,5,a\n15,5,b\n", "concept\na\nb\nNA\nNA\n"]
 )
 def test_a_ready_table_of_corners_centres_or_rows(tmp_path, rows):
     (tmp_path / "t.csv").write_text(rows)
@@ -96,10 +93,7 @@ def test_regions_are_smoothed_and_bordered_in_microns(tmp_path):
     tumour[:, :4], tumour[3, 1], tumour[3, 9] = 1, 0, 1
     parents = {"a": SlideConcepts(tumour.ravel(), ["x", "t"])}
     found = assigned(
-        tmp_path,
-        {"source": "regions", "map": "a", "target": "t", "border_um": 20},
-        grid(12, 7),
-        parents=parents,
+        tmp_path, {"source": "regions", "map": "a", "target": "t", "border_um": 20}, grid(12, 7), parents=parents
     )
     assert found == (["Tumor"] * 4 + ["Border"] * 2 + ["Non-Tumor"] * 6) * 7
 
@@ -129,8 +123,7 @@ def test_learnt_maps_carry_over_to_a_new_slide(tmp_path, options, names):
 
     file = outlines(tmp_path / "a.json", T=(400, 0, 600, 10))
     slides = [
-        SlideInput(str(at), making.store(tmp_path / f"{at}.zarr", grid(60, 1), features()), file)
-        for at in range(3)
+        SlideInput(str(at), making.store(tmp_path / f"{at}.zarr", grid(60, 1), features()), file) for at in range(3)
     ]
     arrays, facts = FIT[options["source"]](settings(**options), slides, 0)
     write_arrays(tmp_path / "fit.npz", arrays, facts)
@@ -157,15 +150,12 @@ def test_an_external_detector_gets_the_slide_as_one_argument(tmp_path):
 
 def test_exported_geojson_reads_back_in_qupaths_frame(tmp_path):
     patches, codes = grid(5, 4), np.random.default_rng(0).integers(-1, 2, 20)
-    exported = concept_geojson(
-        patches, SlideConcepts(codes, ["a", "b"]), {"a": "#000000", "b": "#ffffff"}, (7, 3)
-    )
+    exported = concept_geojson(patches, SlideConcepts(codes, ["a", "b"]), {"a": "#000000", "b": "#ffffff"}, (7, 3))
     assert all(
         shapely.geometry.shape(each["geometry"]).is_valid and each["properties"]["classification"]["color"]
         for each in exported["features"]
     )
     (tmp_path / "e.geojson").write_text(json.dumps(exported))
     assert np.array_equal(
-        read_annotations(tmp_path / "e.geojson", Frame(bounds_origin=(7, 3))).shares(patches, ["b"]),
-        codes == 1,
+        read_annotations(tmp_path / "e.geojson", Frame(bounds_origin=(7, 3))).shares(patches, ["b"]), codes == 1
     )

@@ -66,10 +66,7 @@ def test_more_than_ten_concepts_are_refused():
                 "NOT 4 OR 7": -((1 / 15) ** 0.5),
             },
         ),
-        (
-            "NOT 4 OR 7",
-            {"7": (8 / 15) ** 0.5, "7 OR R": (5 / 12) ** 0.5, "4 AND 7": 0.4, "4 OR 7": -((1 / 15) ** 0.5)},
-        ),
+        ("NOT 4 OR 7", {"7": (8 / 15) ** 0.5, "7 OR R": (5 / 12) ** 0.5, "4 AND 7": 0.4, "4 OR 7": -((1 / 15) ** 0.5)}),
     ],
 )
 def test_ideal_models(rule, expected):
@@ -81,11 +78,7 @@ def test_ideal_models(rule, expected):
 
 @pytest.mark.parametrize(
     ("rule", "best", "score"),
-    [
-        ("4 AND 7", "4 AND 7 AND NOT R", 0.801),
-        ("4 OR 7", "NOT 4 OR NOT 7", 0.730),
-        ("NOT 4 OR 7", "NOT 4 OR 7", 0.730),
-    ],
+    [("4 AND 7", "4 AND 7 AND NOT R", 0.801), ("4 OR 7", "NOT 4 OR NOT 7", 0.730), ("NOT 4 OR 7", "NOT 4 OR 7", 0.730)],
 )
 def test_ideal_models_by_harsanyi_dividends(rule, best, score):
     found, _ = aligned(ideal(rule), method="harsanyi")
@@ -181,10 +174,7 @@ def test_any_torch_model_is_explained_and_left_as_it_was():
         True,
     )
     assert found.concepts["suffices"].tolist() == [True, False, False]
-    assert (
-        explain_bag(model, torch.eye(3)[codes], ["abc"[code] for code in codes], target=0).rule
-        == "NOT a OR b"
-    )
+    assert explain_bag(model, torch.eye(3)[codes], ["abc"[code] for code in codes], target=0).rule == "NOT a OR b"
 
 
 def test_meaningless_concepts_are_at_chance_although_they_correlate():
@@ -206,10 +196,7 @@ def test_meaningless_concepts_are_at_chance_although_they_correlate():
 def test_slides_whose_prediction_does_not_move_do_not_decide_the_ranking():
     found = [aligned(ideal("4"))[0]] + [aligned(0.1 * ideal("7") - 9)[0]] * 5
     table = rank_rules(
-        np.array([each.vector for each in found]),
-        np.array([each.movement for each in found]),
-        np.arange(6),
-        DIGITS,
+        np.array([each.vector for each in found]), np.array([each.movement for each in found]), np.arange(6), DIGITS
     )
     assert table["rule"].iloc[0] == "4" and table.sort_values("plain_mean")["rule"].iloc[-1] == "7"
     assert subsets(2).tolist() == [[True, False], [False, True], [True, True]]
@@ -232,11 +219,7 @@ def test_transfers_stay_within_a_fold_and_site(travels, expected):
     }
     everyone = list(subjects.values())
     rows = audit.transfer(
-        everyone,
-        "N",
-        lambda recipient, donor, concept: (0.5, travels and concept in donor.sufficient),
-        most=50,
-        seed=0,
+        everyone, "N", lambda recipient, donor, concept: (0.5, travels and concept in donor.sufficient), most=50, seed=0
     )
     assert len(rows) == 24 and audit.suspects(everyone, ["N", "T"], []) == {"N": "common in negative slides"}
     for donor, recipient in ((subjects[row["donor"]], subjects[row["recipient"]]) for row in rows):

@@ -48,19 +48,14 @@ def embedded(tmp_path, encoder, damaged=()):
 
 
 @pytest.mark.parametrize(
-    "device",
-    ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))],
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 )
 @pytest.mark.parametrize(("precision", "least"), [("auto", 0.995), ("float32", 0.9999)])
 def test_resnet_equals_plain_timm(device, precision, least):
-    expected = (
-        timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()(normalised()).detach()
-    )
+    expected = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()(normalised()).detach()
     assert (
         cosines(
-            Encoder(FeatureSettings(backbone="resnet18.a1_in1k", precision=precision), device=device)(PIXELS)[
-                0
-            ],
+            Encoder(FeatureSettings(backbone="resnet18.a1_in1k", precision=precision), device=device)(PIXELS)[0],
             expected,
         ).min()
         > least
@@ -93,11 +88,7 @@ def test_virchow2s_recipe_skips_the_register_tokens(tmp_path):
         "vit_tiny_patch16_224", **arguments, mlp_layer=timm.layers.SwiGLUPacked, act_layer=torch.nn.SiLU
     ).eval()
     save_file(model.state_dict(), tmp_path / "model.safetensors")
-    config = {
-        "architecture": "vit_tiny_patch16_224",
-        "model_args": arguments,
-        "pretrained_cfg": {"num_classes": 0},
-    }
+    config = {"architecture": "vit_tiny_patch16_224", "model_args": arguments, "pretrained_cfg": {"num_classes": 0}}
     (tmp_path / "config.json").write_text(json.dumps(config))
     tokens = model(normalised()).detach()
     for name, expected in {
@@ -122,13 +113,9 @@ def test_cigas_checkpoint_loads_strictly_and_runs_no_code(tmp_path):
     state = {f"model.resnet.{name}": value for name, value in model.state_dict().items()} | {
         "model.resnet.fc.1.weight": torch.ones(1)
     }
-    torch.save(
-        {"state_dict": state, "options": argparse.Namespace(rate=1), "trap": Trap()}, tmp_path / "c.ckpt"
-    )
+    torch.save({"state_dict": state, "options": argparse.Namespace(rate=1), "trap": Trap()}, tmp_path / "c.ckpt")
     settings = FeatureSettings(backbone="ciga", weights=str(tmp_path / "c.ckpt"), precision="float32")
-    assert np.allclose(
-        Encoder(settings)(PIXELS)[0], model(normalised((0.5,) * 3, (0.5,) * 3)).detach(), atol=1e-3
-    )
+    assert np.allclose(Encoder(settings)(PIXELS)[0], model(normalised((0.5,) * 3, (0.5,) * 3)).detach(), atol=1e-3)
     assert not (tmp_path / "sprung").exists()
     torch.save({"state_dict": dict(list(state.items())[1:])}, tmp_path / "c.ckpt")
     with pytest.raises(StudyError, match="do not fit"):
@@ -150,15 +137,8 @@ def test_a_store_is_a_few_files_that_plain_zarr_reads(tmp_path, encoder):
     group = zarr.open_group(store.path, mode="r")
     assert np.array_equal(group["coords"][:], np.delete(grid(4, 3, 224).coords, 1, axis=0))
     assert np.array_equal(group["features"][:], store.array())
-    assert np.allclose(
-        group["grid"][:].mean(axis=(1, 2), dtype=np.float32), store.array(), atol=0.02, rtol=0.02
-    )
-    assert [group.attrs[name] for name in ("format_version", "patch_size_level0", "mpp", "damaged")] == [
-        1,
-        224,
-        0.5,
-        1,
-    ]
+    assert np.allclose(group["grid"][:].mean(axis=(1, 2), dtype=np.float32), store.array(), atol=0.02, rtol=0.02)
+    assert [group.attrs[name] for name in ("format_version", "patch_size_level0", "mpp", "damaged")] == [1, 224, 0.5, 1]
     assert sum(path.is_file() for path in store.path.rglob("*")) == 7
 
 
@@ -178,9 +158,7 @@ def test_overflow_falls_back_to_float32_and_nan_is_never_stored(tmp_path):
     store = embedded(tmp_path, Encoder(tiny))
     assert store.attributes["precision"] == "float32" and np.isfinite(store.array()).all()
     with pytest.raises(SlideError, match="infinite"):
-        embedded(
-            tmp_path / "other", Encoder(tiny.model_copy(update={"std": (1e-40,) * 3, "precision": "float32"}))
-        )
+        embedded(tmp_path / "other", Encoder(tiny.model_copy(update={"std": (1e-40,) * 3, "precision": "float32"})))
     assert [path.name for path in (tmp_path / "other").iterdir()] == ["s.svs"]
 
 

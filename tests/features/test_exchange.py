@@ -14,8 +14,7 @@ PATCHES = making.grid(3, 2, 448)
 
 
 @pytest.mark.parametrize(
-    ("layout", "name", "unit"),
-    [("clam", "features", 1), ("trident", "features", 1), ("stamp", "feats", 0.25)],
+    ("layout", "name", "unit"), [("clam", "features", 1), ("trident", "features", 1), ("stamp", "feats", 0.25)]
 )
 def test_exports_have_each_tools_layout_and_come_back(tmp_path, layout, name, unit):
     export_h5(
@@ -38,10 +37,7 @@ def test_exports_have_each_tools_layout_and_come_back(tmp_path, layout, name, un
 def test_stamp_without_a_scale_is_not_placed_on_the_slide(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["feats"], file["coords"] = FEATURES, making.grid(3, 2, 224).coords
-    assert import_features(tmp_path / "a.h5", tmp_path / "a.zarr", slide_mpp=0.5).coords[1].tolist() == [
-        512,
-        0,
-    ]
+    assert import_features(tmp_path / "a.h5", tmp_path / "a.zarr", slide_mpp=0.5).coords[1].tolist() == [512, 0]
     with pytest.raises(StudyError, match="mpp"):
         import_features(tmp_path / "a.h5", tmp_path / "a.zarr").placed_patches()
 

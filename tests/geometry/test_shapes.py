@@ -17,16 +17,12 @@ from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.study.errors import StudyError
 
 SQUARE = [[0, 0], [10, 0], [10, 10], [0, 10], [0, 0]]
-POINTS = st.lists(st.tuples(st.integers(-40, 60), st.integers(-40, 60)), min_size=1, max_size=30).map(
-    np.array
-)
+POINTS = st.lists(st.tuples(st.integers(-40, 60), st.integers(-40, 60)), min_size=1, max_size=30).map(np.array)
 
 
 def exact(shape, patches):
     return (
-        shapely.area(
-            shapely.intersection(shape, shapely.box(*patches.coords.T, *(patches.coords + patches.side).T))
-        )
+        shapely.area(shapely.intersection(shape, shapely.box(*patches.coords.T, *(patches.coords + patches.side).T)))
         / patches.side**2
     )
 
@@ -52,9 +48,7 @@ def test_shares_equal_shapely(centres):
 def test_real_camelyon_outlines_with_exclusions(data):
     outlines = read_annotations(data / "annotations/asap/tumor_036.xml")
     shape = outlines.shapes["metastasis"].difference(outlines.shapes["negative"])
-    patches = Patches(
-        grid(30, 30, 448).coords + np.array(outlines.shapes["negative"].bounds[:2], int) - 4000, 448
-    )
+    patches = Patches(grid(30, 30, 448).coords + np.array(outlines.shapes["negative"].bounds[:2], int) - 4000, 448)
     shares = outlines.shares(patches, ["metastasis"], without=["negative"])
     assert ((shares > 0) & (shares < 1)).sum() > 10
     assert shares == pytest.approx(exact(shape, patches), abs=1e-9)
@@ -63,7 +57,10 @@ def test_real_camelyon_outlines_with_exclusions(data):
 def test_asap_order_decimal_commas_and_a_bow_tie(tmp_path):
     corners = [(2, "10,0", 0), (0, 0, 0), (1, 10, 10), (3, 0, "10,0")]
     vertices = "".join(f'<Coordinate Order="{order}" X="{x}" Y="{y}"/>' for order, x, y in corners)
-    xml = f'<ASAP_Annotations><Annotations><Annotation Type="Polygon" PartOfGroup="_0"><Coordinates>{vertices}</Coordinates></Annotation></Annotations></ASAP_Annotations>'
+    xml = (
+        '<ASAP_Annotations><Annotations><Annotation Type="Polygon"'
+        f' PartOfGroup="_0"><Coordinates>{vertices}</Coordinates></Annotation></Annotations></ASAP_Annotations>'
+    )
     assert read_annotations(written(tmp_path, "a.xml", xml)).shapes["_0"].area == 50
 
 
@@ -79,9 +76,7 @@ def test_imagescope_holes_and_ellipses(tmp_path):
         + region(4, [(0, 0), (99, 99)])
     )
     path = written(
-        tmp_path,
-        "a.xml",
-        f'<Annotations><Annotation Name="T"><Regions>{regions}</Regions></Annotation></Annotations>',
+        tmp_path, "a.xml", f'<Annotations><Annotation Name="T"><Regions>{regions}</Regions></Annotation></Annotations>'
     )
     assert read_annotations(path).shapes["T"].area == pytest.approx(96 + 50 * np.pi, rel=1e-3)
 
@@ -91,7 +86,8 @@ def test_ndpa_nanometres_from_the_centre(tmp_path):
     path = written(
         tmp_path,
         "a.ndpa",
-        f'<annotations><ndpviewstate><title>T</title><annotation type="freehand"><pointlist>{points}</pointlist></annotation></ndpviewstate></annotations>',
+        "<annotations><ndpviewstate><title>T</title><annotation"
+        f' type="freehand"><pointlist>{points}</pointlist></annotation></ndpviewstate></annotations>',
     )
     frame = Frame(
         (400, 200),
@@ -105,24 +101,13 @@ def test_ndpa_nanometres_from_the_centre(tmp_path):
 
 @pytest.mark.parametrize(
     ("classification", "name"),
-    [
-        ({"name": "T"}, "T"),
-        ({"names": ["T", "a"]}, "T: a"),
-        ("T", "T"),
-        ('{"name": "T"}', "T"),
-        (None, "None"),
-    ],
+    [({"name": "T"}, "T"), ({"names": ["T", "a"]}, "T: a"), ("T", "T"), ('{"name": "T"}', "T"), (None, "None")],
 )
 def test_qupath_classes_and_its_cropped_origin(tmp_path, classification, name):
     path = written(
         tmp_path,
         "a.geojson",
-        [
-            {
-                "geometry": {"type": "Polygon", "coordinates": [SQUARE]},
-                "properties": {"classification": classification},
-            }
-        ],
+        [{"geometry": {"type": "Polygon", "coordinates": [SQUARE]}, "properties": {"classification": classification}}],
     )
     frame = Frame(bounds_origin=(100, 50))
     assert read_annotations(path, frame).shapes[name].bounds == (100, 50, 110, 60)
@@ -157,10 +142,7 @@ def test_bad_files_are_refused(tmp_path, name, content, words):
 
 
 def test_cell_formats_agree(tmp_path):
-    cellvit = {
-        "type_map": {"1": "A"},
-        "cells": [{"centroid": [10, 20], "type": 1, "offset_global": [99, 99]}],
-    }
+    cellvit = {"type_map": {"1": "A"}, "cells": [{"centroid": [10, 20], "type": 1, "offset_global": [99, 99]}]}
     (tmp_path / "c.json.snappy").write_bytes(bytes(cramjam.snappy.compress_raw(json.dumps(cellvit).encode())))
     outline = {"type": "Polygon", "coordinates": [(np.array(SQUARE) + np.array([5, 15])).tolist()]}
     paths = [
@@ -200,24 +182,14 @@ def test_cell_formats_agree(tmp_path):
 def test_every_real_file_is_read_or_refused_for_having_no_area(data):
     refused = set()
     for path in (
-        path
-        for folder in ("asap", "qupath", "imagescope")
-        for path in (data / "annotations" / folder).iterdir()
+        path for folder in ("asap", "qupath", "imagescope") for path in (data / "annotations" / folder).iterdir()
     ):
         try:
             assert all(shape.is_valid and shape.area > 0 for shape in read_annotations(path).shapes.values())
         except StudyError as error:
             assert "no outlined area" in str(error)
             refused.add(path.stem.removeprefix("qupath-"))
-    assert refused == {
-        "asap-dot",
-        "asap-pointset",
-        "point",
-        "multipoint",
-        "line",
-        "polyline",
-        "test_cell_detections",
-    }
+    assert refused == {"asap-dot", "asap-pointset", "point", "multipoint", "line", "polyline", "test_cell_detections"}
     hovernet = [
         len(read_cells(path, classes={0: "unlabelled", 1: "other", 2: "tumour"}).points)
         for path in sorted((data / "annotations/hovernet").iterdir())

@@ -27,9 +27,9 @@ def test_weighted_scores_with_ties_equal_scikit_learn(seed, count):
         "f1": metrics.f1_score(labels, called, average="macro", **given_weights),
         "brier": metrics.brier_score_loss(labels, p if count > 2 else p[:, 1], **given_weights),
     }
-    assert {
-        name: METRICS[name](labels, p, weights[None], list(range(count)))[0] for name in expected
-    } == pytest.approx(expected)
+    assert {name: METRICS[name](labels, p, weights[None], list(range(count)))[0] for name in expected} == pytest.approx(
+        expected
+    )
 
 
 def test_calibration_error_by_hand():
@@ -61,9 +61,7 @@ def test_auroc_is_the_mean_over_folds_with_an_interval_of_the_known_width():
         np.mean([metrics.roc_auc_score(fold["label"], fold["p_b"]) for _, fold in table.groupby("fold")])
     )
     area = score["value"]  # Hanley and McNeil's standard error
-    variance = (
-        area * (1 - area) + 99 * (area / (2 - area) + 2 * area**2 / (1 + area) - 2 * area**2)
-    ) / 100**2
+    variance = (area * (1 - area) + 99 * (area / (2 - area) + 2 * area**2 / (1 + area) - 2 * area**2)) / 100**2
     assert score["high"] - score["low"] == pytest.approx(3.92 * variance**0.5, rel=0.2)
 
 

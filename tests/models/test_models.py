@@ -21,9 +21,7 @@ ORIGINAL = {"kind": "transmil", "attention": "nystrom", "ppeg": True, "value_con
 
 def make(options, shape=(12,), classes=2):
     torch.manual_seed(0)
-    return build_model(
-        TrainSettings(models={"m": options | {"width": 32}}).models["m"], Shapes(shape, classes)
-    ).eval()
+    return build_model(TrainSettings(models={"m": options | {"width": 32}}).models["m"], Shapes(shape, classes)).eval()
 
 
 @pytest.mark.parametrize("options", [*ORDERLESS, ORIGINAL], ids=str)
@@ -40,10 +38,7 @@ def test_padding_and_the_batch_change_nothing(options):
 def test_shortcuts_equal_the_plain_loop_in_any_order(options, counts):
     model, members = make(options), torch.tensor(subsets(len(counts)))
     concepts = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
-    tokens, order = (
-        model.embed(4 * torch.randn(len(concepts), 12) + concepts[:, None]),
-        torch.randperm(len(concepts)),
-    )
+    tokens, order = (model.embed(4 * torch.randn(len(concepts), 12) + concepts[:, None]), torch.randperm(len(concepts)))
     assert torch.allclose(
         model.sub_bag_logits(tokens[order], concepts[order], members),
         MILModel.sub_bag_logits(model, tokens, concepts, members),
@@ -79,9 +74,7 @@ def test_nystrom_equals_the_package_where_it_pads_nothing():
         torch.randn(1, 24, 8),
     )
     assert torch.allclose(
-        reference.to_out(nystrom_attention(*reference.to_qkv(tokens).chunk(3, -1), 4)),
-        reference(tokens),
-        atol=1e-4,
+        reference.to_out(nystrom_attention(*reference.to_qkv(tokens).chunk(3, -1), 4)), reference(tokens), atol=1e-4
     )
 
 
@@ -105,9 +98,7 @@ def test_transmil_conserves_relevance_with_its_biases():
         for name, value in model.named_parameters()
         if name.endswith(("bias", "class_token")) and "project" not in name
     ]
-    absorbed = sum(
-        (value * gradient).sum() for value, gradient in zip(constants, torch.autograd.grad(odds, constants))
-    )
+    absorbed = sum((value * gradient).sum() for value, gradient in zip(constants, torch.autograd.grad(odds, constants)))
     assert (model.relevance(tokens, 1).sum() + absorbed).item() == pytest.approx(
         model.pool(tokens[None]).diff().item(), abs=1e-4
     )
@@ -143,9 +134,7 @@ def test_protomil_follows_the_papers_formulas_on_grids():
         - model.settings.separation_weight * separation
         + 2e-4
     )
-    assert model.loss(tokens[None], None, torch.tensor([1])).item() == pytest.approx(
-        expected.item(), abs=1e-4
-    )
+    assert model.loss(tokens[None], None, torch.tensor([1])).item() == pytest.approx(expected.item(), abs=1e-4)
 
 
 def test_a_pruned_prototype_has_no_say():

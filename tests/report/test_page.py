@@ -33,17 +33,11 @@ def browsing(path, width=1300):
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on(
-            "request",
-            lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url),
-        )
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
         page.goto(path.as_uri())
         yield page
         assert (
-            page.evaluate(
-                "[...document.images].filter((image) => image.complete && !image.naturalWidth).length"
-            )
-            == 0
+            page.evaluate("[...document.images].filter((image) => image.complete && !image.naturalWidth).length") == 0
         )
         assert faults == []
 
@@ -58,18 +52,14 @@ def demo(tmp_path_factory):
 
 
 def test_the_demo_finds_its_planted_rule(demo):
-    best = (
-        demo.table("cohort_rules").query("map == 'cells' and label == 'all'").groupby("model")["rule"].first()
-    )
+    best = demo.table("cohort_rules").query("map == 'cells' and label == 'all'").groupby("model")["rule"].first()
     assert best.tolist() == ["Neoplastic AND NOT Inflammatory"] * 2
     assert "confirmed" not in set(demo.table("shortcuts")["verdict"])
 
 
 def test_every_tab_point_and_layer(demo):
     with browsing(demo.folder / "results/report.html") as page:
-        expect(page.locator("#summary")).to_contain_text(
-            "when Neoplastic is present and Inflammatory is absent"
-        )
+        expect(page.locator("#summary")).to_contain_text("when Neoplastic is present and Inflammatory is absent")
         expect(page.locator("nav")).to_contain_text("Synthetic")
         for button in page.locator(".tabs > .controls button").all():
             button.click()
@@ -89,7 +79,7 @@ def test_every_tab_point_and_layer(demo):
 def test_search_sort_and_switches_by_keyboard(demo):
     stored = (
         demo.table("sub_bags")
-        .query("model == 'transmil' and map == 'cells' and slide_id == 'synthetic-006'")
+        .query("model == 'transmil' and map == 'cells' and slide_id == 'synthetic-002'")
         .set_index("concepts")["probability"]
     )
     with browsing(demo.folder / "results/report.html") as page:
@@ -97,7 +87,7 @@ def test_search_sort_and_switches_by_keyboard(demo):
         expect(page.locator("#slide-table tbody tr").first.locator("td").nth(6)).to_have_text(
             str(demo.table("slides")["patches"].min())
         )
-        page.fill("#search", "c-006")
+        page.fill("#search", "c-002")
         page.locator("#slide-table tbody a").press("Enter")
         for concept, left in (("Inflammatory", "Connective + Neoplastic"), ("Neoplastic", "Connective")):
             page.locator("#sub-bag").get_by_label(concept).press("Space")
@@ -130,8 +120,7 @@ def test_alone_in_a_narrow_window_and_in_print(demo, tmp_path):
 def test_users_text_stays_text_in_a_study_without_slides(tmp_path):
     bags = planted_bags("a", list("abc"), count=24)
     write_bags(
-        tmp_path,
-        [replace(bag, concepts=np.array(NAMES)[np.searchsorted(list("abc"), bag.concepts)]) for bag in bags],
+        tmp_path, [replace(bag, concepts=np.array(NAMES)[np.searchsorted(list("abc"), bag.concepts)]) for bag in bags]
     )
     study, ids = (
         Study(tmp_path, **QUICK, concepts={"given": {"source": "table"}}, report={"title": NAMES[0]}),
@@ -158,15 +147,7 @@ def test_users_text_stays_text_in_a_study_without_slides(tmp_path):
 
 
 def test_wording_follows_the_statistics():
-    row = {
-        "grouping": "m/c",
-        "reason": "",
-        "hazard_ratio": 0.5,
-        "low": 0.3,
-        "high": 0.8,
-        "z": -3,
-        "p_logrank": 0.001,
-    }
+    row = {"grouping": "m/c", "reason": "", "hazard_ratio": 0.5, "low": 0.3, "high": 0.8, "z": -3, "p_logrank": 0.001}
     assert "no significant difference" in survival_sentence(row | {"p_permutation_adjusted": 0.09}, "x")
     assert "differs" in survival_sentence(row | {"p_permutation_adjusted": 0.01}, "x")
     assert [p_text(p) for p in (0.0497, 1e-9, 0.09)] == ["p = 0.0497", "p < 0.001", "p = 0.090"]

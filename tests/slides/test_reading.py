@@ -24,16 +24,13 @@ from pipeline_lib.study.errors import SlideError, StudyError
 
 def read(path, patches, size=224, threads=2, **options):
     with open_slide(path, **options) as slide:
-        return np.concatenate(
-            [batch.pixels for batch in PatchReader(slide, patches, size).batches(5, threads=threads)]
-        )
+        return np.concatenate([batch.pixels for batch in PatchReader(slide, patches, size).batches(5, threads=threads)])
 
 
 def by_openslide(path, patches, size=224):
     with openslide.OpenSlide(path) as slide:
         regions = [
-            slide.read_region(corner, 0, (patches.side,) * 2).convert("RGB")
-            for corner in patches.coords.tolist()
+            slide.read_region(corner, 0, (patches.side,) * 2).convert("RGB") for corner in patches.coords.tolist()
         ]
     return np.stack([region.resize((size, size), Image.Resampling.LANCZOS) for region in regions])
 
@@ -48,8 +45,7 @@ def test_real_svs_with_shared_tables_and_rgb_tiles_equals_openslide(data):
 
 
 @pytest.mark.parametrize(
-    ("mpp", "side", "tolerance"),
-    [(0.5, 224, 0), (0.499, 224, 0), (0.25, 448, 2), (0.2527, 443, 2.5), (0.345, 325, 2)],
+    ("mpp", "side", "tolerance"), [(0.5, 224, 0), (0.499, 224, 0), (0.25, 448, 2), (0.2527, 443, 2.5), (0.345, 325, 2)]
 )
 def test_every_scale_gives_the_same_physical_patch_as_openslide(tmp_path, mpp, side, tolerance):
     write_svs(tmp_path / "s.svs", section(0.25)[600:2500, 600:2500], mpp=mpp)
@@ -73,10 +69,7 @@ def _ome(path, pixels, **options):
     with tifffile.TiffWriter(path, ome=True) as file:
         file.write(pixels, tile=(128, 128), subifds=1, metadata=scale, **options)
         file.write(
-            pixels[:, ::2, ::2] if pixels.shape[0] == 3 else pixels[::2, ::2],
-            tile=(128, 128),
-            subfiletype=1,
-            **options,
+            pixels[:, ::2, ::2] if pixels.shape[0] == 3 else pixels[::2, ::2], tile=(128, 128), subfiletype=1, **options
         )
 
 
@@ -97,9 +90,7 @@ WRITERS = {
 def test_other_formats_give_their_own_pixels(tmp_path, name):
     pixels = tissue()
     WRITERS[name](tmp_path / name, pixels)
-    assert np.array_equal(
-        read(tmp_path / name, Patches(np.array([[660, 448]]), 224))[0], pixels[448:672, 660:884]
-    )
+    assert np.array_equal(read(tmp_path / name, Patches(np.array([[660, 448]]), 224))[0], pixels[448:672, 660:884])
     with open_slide(tmp_path / name) as slide:
         assert slide.header.mpp == (0.5 if "ome" in name else None)
         assert slide.overview(224).pixels.shape == (168, 224, 3)
@@ -119,9 +110,7 @@ def test_absurd_scales_are_not_believed_and_the_sheet_wins(tmp_path, per_centime
 
 def test_unscanned_areas_are_glass(tmp_path):
     tiles = (None if at == 1 else tissue(256, 256) for at in range(4))
-    tifffile.imwrite(
-        tmp_path / "s.tif", tiles, shape=(512, 512, 3), dtype="uint8", tile=(256, 256), compression="jpeg"
-    )
+    tifffile.imwrite(tmp_path / "s.tif", tiles, shape=(512, 512, 3), dtype="uint8", tile=(256, 256), compression="jpeg")
     pixels = read(tmp_path / "s.tif", grid(3, 1, 256), 256)
     assert [each.min() == 255 for each in pixels] == [False, True, True]
     assert over_glass(np.array([[[0, 0, 0, 0], [9, 9, 9, 255]]], np.uint8)).tolist() == [[[255] * 3, [9] * 3]]
@@ -167,8 +156,10 @@ def test_real_jpeg_2000_equals_openslide(data):
 @pytest.mark.parametrize("name", ["s.svs", "s.tif", "s.png", "s.ndpi"])
 @pytest.mark.parametrize("kept", [0, 9, 5000])
 def test_truncated_files_fail_as_slides(tmp_path, name, kept):
-    Image.fromarray(tissue()).save(tmp_path / name) if name == "s.png" else write_svs(
-        tmp_path / name, tissue(), mpp=0.5
+    (
+        Image.fromarray(tissue()).save(tmp_path / name)
+        if name == "s.png"
+        else write_svs(tmp_path / name, tissue(), mpp=0.5)
     )
     os.truncate(tmp_path / name, kept)
     with pytest.raises(SlideError), open_slide(tmp_path / name, mpp=0.5) as slide:

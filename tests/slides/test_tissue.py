@@ -21,11 +21,7 @@ INKS = {
 
 
 def glass(colour=(240, 239, 241)):
-    return (
-        (np.array(colour) + np.random.default_rng(0).normal(0, 1, (400, 500, 3)))
-        .clip(0, 255)
-        .astype(np.uint8)
-    )
+    return (np.array(colour) + np.random.default_rng(0).normal(0, 1, (400, 500, 3))).clip(0, 255).astype(np.uint8)
 
 
 def with_section(picture, strength=1.0):
@@ -49,16 +45,13 @@ def test_blank_glass_has_no_tissue_and_tinted_glass_hides_none(colour):
 
 
 def test_tissue_without_glass_is_not_cut_in_half():
-    assert (
-        segment(cv2.resize(tissue(), None, fx=1 / 8, fy=1 / 8, interpolation=cv2.INTER_AREA), 4).tissue.mean()
-        > 0.99
-    )
+    assert segment(cv2.resize(tissue(), None, fx=1 / 8, fy=1 / 8, interpolation=cv2.INTER_AREA), 4).tissue.mean() > 0.99
 
 
 def test_pale_tissue_is_kept_beside_strong_dab():
     picture, truth = with_section(glass(), strength=0.3)
     picture[300:380, 50:450], truth[300:380, 50:450] = (
-        (140, 95, 55) + np.random.default_rng(0).integers(-20, 20, (80, 400, 1)),
+        (140, 95, 55, *np.random.default_rng(0).integers(-20, 20, (80, 400, 1))),
         True,
     )
     assert overlap(segment(picture, UM).tissue, truth) > 0.95
@@ -109,18 +102,13 @@ def test_real_artefacts_stay_out(data, name, most):
 def test_own_mask_exclusions_overlap_and_cells(tmp_path):
     Image.fromarray(tissue()).save(tmp_path / "s.png")
     Image.fromarray(np.uint8([[255, 255, 0, 0]] * 3)).save(tmp_path / "mask.png")
-    (tmp_path / "out.geojson").write_text(
-        '{"type": "Polygon", "coordinates": [[[1, 1], [9, 1], [9, 9], [1, 1]]]}'
-    )
+    (tmp_path / "out.geojson").write_text('{"type": "Polygon", "coordinates": [[[1, 1], [9, 1], [9, 9], [1, 1]]]}')
     (tmp_path / "cells.csv").write_text("x,y,class\n300,300,a\n2,2,a\n")
     with open_slide(tmp_path / "s.png", mpp=0.5) as slide:
         tiling = tile_slide(slide, mask=tmp_path / "mask.png", exclude=tmp_path / "out.geojson")
-        assert (len(tiling.patches), tiling.rejected["excluded"].coords.tolist(), tiling.background) == (
-            5,
-            [[0, 0]],
-            6,
-        )
+        assert (len(tiling.patches), tiling.rejected["excluded"].coords.tolist(), tiling.background) == (5, [[0, 0]], 6)
         assert len(tile_slide(slide, TileSettings(overlap=0.5)).patches) == 7 * 5
-        assert tile_slide(
-            slide, TileSettings(size=20), cells=tmp_path / "cells.csv"
-        ).patches.coords.tolist() == [[0, 0], [290, 290]]
+        assert tile_slide(slide, TileSettings(size=20), cells=tmp_path / "cells.csv").patches.coords.tolist() == [
+            [0, 0],
+            [290, 290],
+        ]

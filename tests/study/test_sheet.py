@@ -57,10 +57,7 @@ def test_xlsx_with_a_title_and_a_sheet_of_notes(tmp_path):
 
 def test_ids_from_file_names_keep_their_dots(tmp_path):
     found = sheet(tmp_path, "path\nTCGA-01.AB-CD.svs\nb.OME.TIFF\n")
-    assert [(each.slide_id, each.patient_id) for each in found.samples] == [
-        ("TCGA-01.AB-CD",) * 2,
-        ("b", "b"),
-    ]
+    assert [(each.slide_id, each.patient_id) for each in found.samples] == [("TCGA-01.AB-CD",) * 2, ("b", "b")]
 
 
 @pytest.mark.parametrize(
@@ -92,11 +89,11 @@ def test_unreadable_tables(tmp_path, text, words):
 
 
 def test_clinical_table_with_repeated_rows_and_two_time_columns(tmp_path):
-    clinical = "#comment\ncase\tstate\tdeath\tseen\np1\tDead\t10\t'--\np1\tDead\t10\t4\np2\tAlive\t'--\t7\nother\t?!\tx\t\n"
-    columns = {"patient_id": "case", "event": "state", "time": ["death", "seen"]}
-    found = sheet(
-        tmp_path, "path,patient_id\na.svs,P1\nb.svs,p2\nc.svs,p3\n", clinical=clinical, columns=columns
+    clinical = (
+        "#comment\ncase\tstate\tdeath\tseen\np1\tDead\t10\t'--\np1\tDead\t10\t4\np2\tAlive\t'--\t7\nother\t?!\tx\t\n"
     )
+    columns = {"patient_id": "case", "event": "state", "time": ["death", "seen"]}
+    found = sheet(tmp_path, "path,patient_id\na.svs,P1\nb.svs,p2\nc.svs,p3\n", clinical=clinical, columns=columns)
     assert summary(found) == [("a", None, 10, 1), ("b", None, 7, 0), ("c", None, None, None)]
     assert '"p3"' in found.notes[0]
 
@@ -104,20 +101,14 @@ def test_clinical_table_with_repeated_rows_and_two_time_columns(tmp_path):
 def test_a_censoring_column_is_not_taken_for_events(tmp_path):
     text, columns = "path,time,censored\na.svs,3,1\n", {"event": "censored"}
     assert "event_values" in sheet(tmp_path, text, columns=columns).problems[0][1]
-    assert summary(sheet(tmp_path, text, columns=columns, cohort={"event_values": [0]})) == [
-        ("a", None, 3, 0)
-    ]
+    assert summary(sheet(tmp_path, text, columns=columns, cohort={"event_values": [0]})) == [("a", None, 3, 0)]
 
 
 def test_all_problems_come_at_once_and_only_for_the_stages_asked_for(tmp_path):
     (tmp_path / "a.svs").touch()
     (tmp_path / "s.csv").write_text("path,label,time,event,cells\na.svs,x,soon,1,gone.csv\n")
     config = parse_config(
-        {
-            "samples": str(tmp_path / "s.csv"),
-            "results": str(tmp_path / "r"),
-            "concepts": {"c": {"source": "cells"}},
-        }
+        {"samples": str(tmp_path / "s.csv"), "results": str(tmp_path / "r"), "concepts": {"c": {"source": "cells"}}}
     )
     assert make_plan(config, targets=["features"]).batches["features"] == [["a"]]
     with pytest.raises(StudyError) as caught:
@@ -147,10 +138,7 @@ def test_leaks_and_small_classes_stop_before_training(tmp_path, column, values, 
     [
         ({"tiles": {"mp": 1}}, 'config, tiles.mp: unknown key. Did you mean "mpp"?'),
         ({"concepts": {"a": {"source": "cell"}}}, 'Did you mean "cells"?'),
-        (
-            {"concepts": {"a": {"source": "clusters", "cont": 3}}},
-            'concepts.a.cont: unknown key. Did you mean "count"?',
-        ),
+        ({"concepts": {"a": {"source": "clusters", "cont": 3}}}, 'concepts.a.cont: unknown key. Did you mean "count"?'),
         ({"train": {"models": {"transmill": {}}}}, 'Did you mean "transmil"?'),
         ({"train": {"models": {"transmil": {"search": {"dropout": [2]}}}}}, "dropout"),
         ({"concepts": {"a": {"source": "combine", "maps": ["a", "a"]}}}, "build on each other"),
@@ -166,11 +154,7 @@ def test_config_errors_take_one_line(config, words):
 
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_file_names_are_harmless_and_distinct(one, other):
-    assert (
-        "/" not in file_name(one)
-        and not file_name(one).startswith(".")
-        and len(file_name(one * 99).encode()) < 200
-    )
+    assert "/" not in file_name(one) and not file_name(one).startswith(".") and len(file_name(one * 99).encode()) < 200
     assert (file_name(one) == file_name(other)) == (one == other)
 
 

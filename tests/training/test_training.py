@@ -19,8 +19,7 @@ from pipeline_lib.training.inference import predict, tokens_of
 from pipeline_lib.training.prototypes import pruning_threshold
 
 BAGS = [
-    Bag(str(at), bag.features, int(bag.positive))
-    for at, bag in enumerate(planted_bags("a", list("abc"), count=100))
+    Bag(str(at), bag.features, int(bag.positive)) for at, bag in enumerate(planted_bags("a", list("abc"), count=100))
 ]
 TRAINING, VALIDATION, TEST = BAGS[:50], BAGS[50:70], BAGS[70:]
 
@@ -36,12 +35,19 @@ def test_every_model_learns_survives_a_checkpoint_and_has_a_faithful_heatmap(tmp
     assert roc_auc_score([bag.label for bag in TEST], np.diff(logits)[:, 0]) > 0.95
     save_checkpoint(tmp_path / "m.safetensors", fitted.model, fitted.record)
     assert np.array_equal(predict(load_model(tmp_path / "m.safetensors"), TEST), logits)
-    curves = [
-        faithfulness(fitted.model, tokens_of(fitted.model, bag.instances), 1) for bag in TEST if bag.label
-    ]
-    assert (
-        np.mean([each["relevance"] for each in curves]) < np.mean([each["random"] for each in curves]) - 0.05
-    )
+    curves = [faithfulness(fitted.model, tokens_of(fitted.model, bag.instances), 1) for bag in TEST if bag.label]
+    assert np.mean([each["relevance"] for each in curves]) < np.mean([each["random"] for each in curves]) - 0.05
+
+
+@pytest.mark.parametrize("kind", ["transmil", "protomil"])
+def test_a_lesion_of_one_percent_is_found_among_varying_tissues(kind):
+    random = np.random.default_rng(0)
+    centres, bags = random.normal(size=(9, 64)), []
+    for at in range(60):
+        kinds = np.r_[[8] * 6 * (at % 2), random.choice(8, 600, p=random.dirichlet(np.ones(8)))].astype(int)
+        bags.append(Bag("", (centres[kinds] + random.normal(size=(len(kinds), 64))).astype(np.float32), at % 2))
+    model = fit(settings(kind, width=64, epochs=20), bags[:30], bags[30:40]).model
+    assert roc_auc_score([0, 1] * 10, np.diff(predict(model, bags[40:]))[:, 0]) >= 0.98
 
 
 def test_three_unequal_classes():
@@ -54,31 +60,21 @@ def test_three_unequal_classes():
     assert predict(model, bags[-3:] + bags[:1]).argmax(1).tolist() == [2, 1, 2, 0]
 
 
-@pytest.mark.parametrize(
-    ("instances", "shape"), [("vectors", (6,)), ("grids", (3, 3, 6)), ("pixels", (28, 28, 3))]
-)
+@pytest.mark.parametrize(("instances", "shape"), [("vectors", (6,)), ("grids", (3, 3, 6)), ("pixels", (28, 28, 3))])
 def test_each_prototype_is_a_distinct_training_patch_of_its_class(instances, shape):
     random = np.random.default_rng(0)
     bags = [
-        Bag(
-            "",
-            random.integers(0, 256, (5, *shape)).astype(np.uint8 if instances == "pixels" else np.float16),
-            at % 2,
-        )
+        Bag("", random.integers(0, 256, (5, *shape)).astype(np.uint8 if instances == "pixels" else np.float16), at % 2)
         for at in range(10)
     ]
     model = fit(
-        ProtoMILSettings(instances=instances, width=16, prototypes=3, epochs=2, joint_epochs=1),
-        bags[:8],
-        bags[8:],
+        ProtoMILSettings(instances=instances, width=16, prototypes=3, epochs=2, joint_epochs=1), bags[:8], bags[8:]
     ).model
     assert len({(bag, patch) for bag, patch, _ in model.sources.tolist()}) == 6
     for prototype, label, (bag, patch, place) in zip(model.prototypes, model.classes, model.sources.tolist()):
         assert bags[bag].label == label
         assert torch.allclose(
-            model.parts(torch.tensor(bags[bag].instances[patch : patch + 1])).flatten(0, 2)[place],
-            prototype,
-            atol=1e-5,
+            model.parts(torch.tensor(bags[bag].instances[patch : patch + 1])).flatten(0, 2)[place], prototype, atol=1e-5
         )
 
 
@@ -121,8 +117,7 @@ def test_search_keeps_the_best_on_validation():
 
 def test_streaming_equals_holding_in_memory(tmp_path):
     stored = [
-        Bag(bag.name, Stored(making.store(tmp_path / bag.name, features=bag.instances)), bag.label)
-        for bag in BAGS[:30]
+        Bag(bag.name, Stored(making.store(tmp_path / bag.name, features=bag.instances)), bag.label) for bag in BAGS[:30]
     ]
     mixed = held_in_memory(stored, 40_000)
     assert {type(bag.instances) for bag in mixed} == {Stored, np.ndarray}
@@ -131,18 +126,12 @@ def test_streaming_equals_holding_in_memory(tmp_path):
 
 
 def test_a_patients_slides_join_into_one_bag():
-    assert Joined([np.arange(3), np.arange(10, 12), np.arange(20, 22)])[np.array([0, 2, 5])].tolist() == [
-        0,
-        2,
-        20,
-    ]
+    assert Joined([np.arange(3), np.arange(10, 12), np.arange(20, 22)])[np.array([0, 2, 5])].tolist() == [0, 2, 20]
 
 
 @given(st.integers(5, 30), st.integers(5, 30), st.integers(3, 5), st.integers(0, 99))
 def test_folds_keep_patients_whole_and_hold_every_class(first, second, count, seed):
-    patients = np.repeat(
-        np.arange(first + second), np.random.default_rng(seed).integers(1, 4, first + second)
-    )
+    patients = np.repeat(np.arange(first + second), np.random.default_rng(seed).integers(1, 4, first + second))
     labels = patients >= first
     folds = assign_folds(labels, patients, count, seed=seed)
     for test in range(count):

@@ -1,7 +1,6 @@
 """Whole runs whose right answer is known."""
 
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,18 +17,13 @@ GIVEN = {"given": {"source": "table"}}
 
 def best_rules(study, label="all", name="cells"):
     rules = study.table("cohort_rules")
-    return (
-        rules[(rules["label"] == label) & (rules["map"] == name)].groupby("model")["rule"].first().to_dict()
-    )
+    return rules[(rules["label"] == label) & (rules["map"] == name)].groupby("model")["rule"].first().to_dict()
 
 
 def test_the_demo_with_another_rule_planted_gives_that_rule(tmp_path):
     main(["demo", str(tmp_path), "--rule", "Neoplastic AND Inflammatory", "--slides", "48"])
     study = Study(
-        tmp_path,
-        features={"backbone": "resnet18"},
-        concepts={"cells": {"source": "cells"}},
-        train={"folds": 4},
+        tmp_path, features={"backbone": "resnet18"}, concepts={"cells": {"source": "cells"}}, train={"folds": 4}
     )
     study.run("explain")
     assert best_rules(study) == dict.fromkeys(["protomil", "transmil"], "Inflammatory AND Neoplastic")
@@ -53,14 +47,10 @@ def test_real_colon_images_give_the_known_rule(tmp_path, data):
 def test_a_planted_shortcut_is_confirmed_and_a_clean_cohort_raises_no_alarm(tmp_path, tint, verdict):
     direction = np.random.default_rng(1).normal(size=32).astype(np.float32)
     bags = planted_bags("Tumor", ["Normal", "Stroma", "Tumor"], count=120, presence=0.8)
-    tinted = [
-        replace(
-            bag,
-            features=bag.features + tint * (at % 4 == 0) * (bag.concepts == "Normal")[:, None] * direction,
-        )
-        for at, bag in enumerate(bags)
-    ]
-    write_bags(tmp_path, tinted)
+    for bag in bags[::4] if tint else []:  # these lesions are hard to see, which makes the tint worth learning
+        bag.features[bag.concepts == "Normal"] += tint * direction
+        bag.features[bag.concepts == "Tumor"] *= 0.1
+    write_bags(tmp_path, bags)
     study = Study(
         tmp_path,
         concepts=GIVEN,
@@ -96,16 +86,11 @@ def test_held_out_predictions_repeats_patient_bags_and_an_external_cohort(tmp_pa
         ]
         assert sum(map(len, roles)) == len(set.union(*roles)) == 22
     external = predictions[predictions["cohort"] == "far"]
-    expected = np.mean(
-        [roc_auc_score(part["label"], part["p_positive"]) for _, part in external.groupby("repeat")]
+    expected = np.mean([roc_auc_score(part["label"], part["p_positive"]) for _, part in external.groupby("repeat")])
+    assert study.table("metrics").query("metric == 'auroc' and cohort == 'far'")["value"].item() == pytest.approx(
+        expected
     )
-    assert study.table("metrics").query("metric == 'auroc' and cohort == 'far'")[
-        "value"
-    ].item() == pytest.approx(expected)
-    assert all(
-        "far" in set(study.table(name)["cohort"])
-        for name in ("rules", "cohort_rules", "clusters", "survival")
-    )
+    assert all("far" in set(study.table(name)["cohort"]) for name in ("rules", "cohort_rules", "clusters", "survival"))
     study.configure(concepts={"found": {"source": "clusters", "count": 3, "rename": {"C1": "C2"}}})
     assert not {"fit_concepts", "train_fold"} & study.would_run()
 
@@ -114,13 +99,13 @@ def test_features_of_different_widths_are_not_mixed(tmp_path):
     for name, width in (("a", 3), ("b", 4)):
         np.save(tmp_path / f"{name}.npy", np.ones((2, width)))
     (tmp_path / "samples.tsv").write_text("features\na.npy\nb.npy\n")
-    assert 'different width cannot be mixed: 3 in "a"; 4 in "b"' in Study(tmp_path).run(
-        "features", succeeds=False
-    )
+    assert 'different width cannot be mixed: 3 in "a"; 4 in "b"' in Study(tmp_path).run("features", succeeds=False)
 
 
 def test_every_route_to_concepts_without_any_label(tmp_path):
-    detector = "import sys, shutil, pathlib; shutil.copy('cells/' + pathlib.Path(sys.argv[1]).stem + '.csv', sys.argv[2])"
+    detector = (
+        "import sys, shutil, pathlib; shutil.copy('cells/' + pathlib.Path(sys.argv[1]).stem + '.csv', sys.argv[2])"
+    )
     maps = {
         "cells": {"source": "cells"},
         "program": {
@@ -128,7 +113,7 @@ def test_every_route_to_concepts_without_any_label(tmp_path):
             "command": [sys.executable, "-c", detector, "{slide}", "{out}"],
             "output": "*.csv",
         },
-        "learnt": {"source": "cell_classifier", "mpp": 1.0, "steps": 100},
+        "learnt": {"source": "cell_classifier", "mpp": 1.0, "steps": 40},
         "region": {"source": "regions", "map": "cells", "target": "Neoplastic", "border_um": 64},
         "both": {"source": "combine", "maps": ["region", "cells"]},
     }

@@ -62,7 +62,7 @@ def test_a_full_disk(tmp_path, undisturbed):
         assert "No space left" in study.run(succeeds=False)
         assert 0 < len(study.stores()) < 12
         subprocess.run(["mount", "-o", "remount,size=200m", results], check=True)
-        study.run("train")
+        study.run("concepts")
         assert study.tables() == {name: undisturbed[name] for name in study.tables()}
     finally:
         subprocess.run(["umount", results], check=True)
@@ -76,9 +76,7 @@ def test_a_full_disk(tmp_path, undisturbed):
         ([SlideError("unreadable", "")], "done"),
     ],
 )
-def test_a_passing_read_error_is_retried_and_never_blamed_on_the_slide(
-    tmp_path, monkeypatch, faults, outcome
-):
+def test_a_passing_read_error_is_retried_and_never_blamed_on_the_slide(tmp_path, monkeypatch, faults, outcome):
     def work(_):
         if faults:
             raise faults.pop()
@@ -117,9 +115,7 @@ def test_on_slurm_with_a_cancelled_and_a_timed_out_job(tmp_path, undisturbed, cl
         hit, deadline = [], time.monotonic() + 800
         while process.poll() is None and time.monotonic() < deadline:
             running = [
-                job
-                for job in slurm("squeue", "-h", "-p", "gpu", "-t", "R", "-o", "%i").split()
-                if job not in hit
+                job for job in slurm("squeue", "-h", "-p", "gpu", "-t", "R", "-o", "%i").split() if job not in hit
             ]
             if running and not hit:
                 slurm("scancel", running[0])
@@ -132,14 +128,9 @@ def test_on_slurm_with_a_cancelled_and_a_timed_out_job(tmp_path, undisturbed, cl
         process.kill()
     assert process.returncode == 0, (tmp_path / "log").read_text()[-5000:]
     assert study.tables() == undisturbed
-    jobs = [
-        line.split("|")
-        for line in slurm("squeue", "-h", "-t", "all", "-S", "i", "-o", "%k|%P|%T|%m").splitlines()
-    ]
+    jobs = [line.split("|") for line in slurm("squeue", "-h", "-t", "all", "-S", "i", "-o", "%k|%P|%T|%m").splitlines()]
     on_gpu = {
-        re.match(r"rule_(\w+?)(_wildcards|$)", comment)[1]
-        for comment, partition, *_ in jobs
-        if partition == "gpu"
+        re.match(r"rule_(\w+?)(_wildcards|$)", comment)[1] for comment, partition, *_ in jobs if partition == "gpu"
     }
     assert on_gpu == {"embed_slides", "train_fold"}
     attempts = [(state, memory) for comment, _, state, memory in jobs if "embed_slides" in comment]

@@ -18,18 +18,12 @@ PAGES = [root() / "README.md", root() / "config/README.md", *sorted((root() / "d
 
 
 def blocks(language, pages=PAGES):
-    return [
-        block
-        for page in pages
-        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-    ]
+    return [block for page in pages for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
 
 
 def test_a_wheel_built_from_the_sdist_runs_a_study_outside_the_checkout(tmp_path):
     subprocess.run(
-        [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, root()],
-        check=True,
-        capture_output=True,
+        [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, root()], check=True, capture_output=True
     )
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     prefix = ["env", f"PYTHONPATH={tmp_path / 'site'}"]
@@ -37,9 +31,7 @@ def test_a_wheel_built_from_the_sdist_runs_a_study_outside_the_checkout(tmp_path
     write_bags(tmp_path / "study/config", planted_bags("a", list("abc"), count=18))
     output = Study(tmp_path / "study", **QUICK).run("--printshellcmds", prefix=prefix)
     assert str(tmp_path / "site/pipeline_lib/_bundle/scripts/report.py") in output
-    assert (tmp_path / "study/results/report.html").exists() and (
-        tmp_path / "study/slurm/config.yaml"
-    ).exists()
+    assert (tmp_path / "study/results/report.html").exists() and (tmp_path / "study/slurm/config.yaml").exists()
 
 
 def test_generated_files_are_current():
@@ -54,9 +46,7 @@ def test_every_config_in_the_manual_is_valid():
 
 
 def test_the_manuals_links_lead_somewhere():
-    links = [
-        (page, link) for page in PAGES for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    ]
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())]
     assert links and [link for page, link in links if not (page.parent / link).exists()] == []
 
 

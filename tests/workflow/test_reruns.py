@@ -96,8 +96,7 @@ def test_a_change_reruns_just_what_it_touches(study, name):
 
 
 @pytest.mark.parametrize(
-    ("stage", "expected"),
-    [("cohort", COHORT), ("train", MODELS), ("concepts", CONCEPTS), ("features", EMBED)],
+    ("stage", "expected"), [("cohort", COHORT), ("train", MODELS), ("concepts", CONCEPTS), ("features", EMBED)]
 )
 def test_forcing_a_stage(study, stage, expected):
     assert study.would_run("--forcerun", stage) == expected

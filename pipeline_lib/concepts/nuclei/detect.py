@@ -28,9 +28,7 @@ def detect_nuclei(
     margin = round(MARGIN * scale)
     core = side - 2 * margin
     steps = np.unique(np.r_[0 : patches.side : core, patches.side - 1])
-    touched = (patches.coords[:, None] + np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)).reshape(
-        -1, 2
-    ) // core
+    touched = (patches.coords[:, None] + np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)).reshape(-1, 2) // core
     windows = Patches(np.unique(touched[:, ::-1], axis=0)[:, ::-1] * core - margin, side)
     points, codes = [np.empty((0, 2))], [np.empty(0, int)]
     for batch in PatchReader(slide, windows, WINDOW).batches(BATCH, threads=threads):
@@ -50,9 +48,7 @@ def detect_nuclei(
 
 def matches(found: Cells, labelled: Cells, *, mpp: float) -> np.ndarray:
     """K × 2 pairs (found, labelled), one to one, the closest first."""
-    near = KDTree(found.points).sparse_distance_matrix(
-        KDTree(labelled.points), MATCH_UM / mpp, output_type="ndarray"
-    )
+    near = KDTree(found.points).sparse_distance_matrix(KDTree(labelled.points), MATCH_UM / mpp, output_type="ndarray")
     pairs: dict[int, int] = {}
     taken = set()
     for one, other, _ in np.sort(near, order="v").tolist():

@@ -23,6 +23,8 @@ from pipeline_lib.study.settings.concepts import CellClassifierMap
 from pipeline_lib.training.augment import restained
 
 WINDOW, CROP, BATCH, MOST_WINDOWS = 192, 128, 12, 3000
+Window = tuple[np.ndarray, np.ndarray, np.ndarray]
+CPU = torch.device("cpu")
 SPREAD_CELLS, LEARNING_RATE = 1.3, 2e-3
 
 
@@ -37,34 +39,25 @@ class Labelled:
 
 
 def train_detector(
-    settings: CellClassifierMap,
-    slides: Sequence[Labelled],
-    weights: Path,
-    *,
-    seed: int = 0,
-    device: torch.device = torch.device("cpu"),
+    settings: CellClassifierMap, slides: Sequence[Labelled], weights: Path, *, seed: int = 0, device: torch.device = CPU
 ) -> NucleusNetwork:
     random = np.random.default_rng(seed)
     torch.manual_seed(seed)
     windows = _windows(slides, settings.mpp, random)
     network = (
-        NucleusNetwork(weights, len(slides[0].cells.names))
-        .to(device, memory_format=torch.channels_last)
-        .train()
+        NucleusNetwork(weights, len(slides[0].cells.names)).to(device).to(memory_format=torch.channels_last).train()
     )
     optimizer = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=0.05, fused=True)
-    rates = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / 30, 1 - step / settings.steps)
-    )
+    rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 30, 1 - step / settings.steps))
     for _ in range(settings.steps):
-        crops = [_crop(*windows[at], random) for at in random.integers(len(windows), size=BATCH)]
+        crops = [_crop(windows[at], random) for at in random.integers(len(windows), size=BATCH)]
         pixels, heat, classes = (torch.from_numpy(np.stack(part)).to(device) for part in zip(*crops))
         pixels = restained(pixels.float(), [1] * BATCH)
         with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
             logits = network(pixels)
-        naming = (
-            functional.cross_entropy(logits[:, 1:], classes, reduction="none") * heat
-        ).sum() / heat.sum().clamp(min=1)
+        naming = (functional.cross_entropy(logits[:, 1:], classes, reduction="none") * heat).sum() / heat.sum().clamp(
+            min=1
+        )
         optimizer.zero_grad()
         (10 * functional.binary_cross_entropy_with_logits(logits[:, 0], heat) + naming).backward()
         optimizer.step()
@@ -72,22 +65,14 @@ def train_detector(
     return network.eval()
 
 
-def _windows(
-    slides: Sequence[Labelled], mpp: float, random: np.random.Generator
-) -> list[tuple[np.ndarray, ...]]:
+def _windows(slides: Sequence[Labelled], mpp: float, random: np.random.Generator) -> list[Window]:
     """Pixels, centres and classes around labelled nuclei, as users may have labelled only parts of a slide."""
     windows = []
     for labelled in slides:
         side, points = round(WINDOW * mpp / labelled.mpp), labelled.cells.points
         with open_slide(labelled.path, mpp=labelled.mpp) as slide:
-            chosen = random.permutation(points)[
-                : min(-(-len(points) // 4), max(1, MOST_WINDOWS // len(slides)))
-            ]
-            corners = (
-                np.rint(chosen - side / 2)
-                .astype(int)
-                .clip(0, np.maximum(np.array(slide.header.size) - side, 0))
-            )
+            chosen = random.permutation(points)[: min(-(-len(points) // 4), max(1, MOST_WINDOWS // len(slides)))]
+            corners = np.rint(chosen - side / 2).astype(int).clip(0, np.maximum(np.array(slide.header.size) - side, 0))
             batch = PatchReader(slide, Patches(corners, side), WINDOW).read(range(len(corners)))
         for corner, pixels in zip(corners[batch.indices], batch.pixels):
             local = (points - corner) * WINDOW / side
@@ -100,10 +85,9 @@ def _windows(
     return windows
 
 
-def _crop(
-    pixels: np.ndarray, points: np.ndarray, codes: np.ndarray, random: np.random.Generator
-) -> tuple[np.ndarray, ...]:
+def _crop(window: Window, random: np.random.Generator) -> tuple[np.ndarray, ...]:
     """A random crop and symmetry, with the height of the nearest nucleus's bump, and its class, at each place."""
+    pixels, points, codes = window
     x, y = random.integers(WINDOW - CROP + 1, size=2)
     places = (points - (x, y)) / STRIDE - 0.5
     across, down = ((np.arange(CROP // STRIDE) - places[:, axis, None]) ** 2 for axis in (0, 1))
@@ -113,7 +97,7 @@ def _crop(
         np.exp(-squares.min(0) / (2 * SPREAD_CELLS**2)),
         codes[squares.argmin(0)].astype(np.int64),
     ]
-    turns, mirror = random.integers(4), random.choice([-1, 1])
+    turns, mirror = int(random.integers(4)), random.choice([-1, 1])
     return tuple(np.rot90(part, turns)[::mirror] for part in parts)
 
 
@@ -121,12 +105,11 @@ def score_detector(
     network: NucleusNetwork, settings: CellClassifierMap, slides: Sequence[Labelled]
 ) -> dict[str, float]:
     """Within the patches that hold a labelled nucleus: detection F1, class F1 of the matches, and patch agreement."""
-    counted, pairs, agreeing = 0, [], []
+    counted, pairs, agreeing = 0, list[tuple[int, int]](), []
     for labelled in slides:
         names, truth = labelled.cells.names, labelled.cells
         patches = Patches(
-            labelled.patches.coords[np.unique(labelled.patches.containing(truth.points)[1])],
-            labelled.patches.side,
+            labelled.patches.coords[np.unique(labelled.patches.containing(truth.points)[1])], labelled.patches.side
         )
         if not len(patches):
             continue

@@ -30,7 +30,7 @@ class NucleusNetwork(nn.Module):
             for _ in channels
         )
         self.head = nn.Conv2d(WIDTH, 1 + classes, 1)
-        nn.init.constant_(self.head.bias, -2)  # most places hold no centre
+        self.head.bias = nn.Parameter(torch.full((1 + classes,), -2.0))  # most places hold no centre
 
     def forward(self, pixels: Tensor) -> Tensor:
         """N × H × W × 3 in 0 to 255, to N × (1 + classes) × H/2 × W/2 logits."""

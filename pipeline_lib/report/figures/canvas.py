@@ -52,13 +52,9 @@ class Gallery:
         if self.synthetic:
             figure.text(0, 0, "synthetic", ha="left", va="bottom", size=6, color="#777777")
         with matplotlib.rc_context({"svg.hashsalt": stem}):
-            figure.savefig(
-                text, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None}
-            )
+            figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
         (self.folder / f"{file_name(stem)}.svg").write_text(text.getvalue(), encoding="utf-8")
-        # In one page, the groups' numbered ids would collide. The points' links stay out of the tab order: the table has them all.
+        # In one page, the groups' ids would collide. Points stay out of the tab order, as the table links them all.
         body = re.sub(r'<g id="[^"]*"', "<g", text.getvalue().partition("<svg")[2])
         body = re.sub(r'(<a xlink:href="#slide=[^"]*")[^>]*>', r'\1 tabindex="-1">', body)
-        return Markup(
-            f'<svg role="img" aria-label="{escape(stem.replace(".", ", ").replace("_", " "))}"{body}'
-        )
+        return Markup(f'<svg role="img" aria-label="{escape(stem.replace(".", ", ").replace("_", " "))}"{body}')

@@ -16,9 +16,7 @@ from pipeline_lib.report.results import Results, title_of
 
 
 def _patients(results: Results, model: str, cohort: str | None) -> pd.DataFrame:
-    return per_patient(
-        results.select("predictions", model=model, cohort=cohort, repeat=0), results.plan.classes
-    )
+    return per_patient(results.select("predictions", model=model, cohort=cohort, repeat=0), results.plan.classes)
 
 
 def _curves(
@@ -86,12 +84,7 @@ def confusion(results: Results, model: str, cohort: str | None) -> Figure:
     axes.pcolormesh(*[np.arange(len(classes))] * 2, shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts):
         axes.text(
-            column,
-            row,
-            count,
-            ha="center",
-            va="center",
-            color="white" if shares[row, column] > 0.55 else "black",
+            column, row, count, ha="center", va="center", color="white" if shares[row, column] > 0.55 else "black"
         )
     names = [short(name, 16) for name in classes]
     axes.set_xticks(range(len(classes)), names, rotation=45 * (len(classes) > 3))
@@ -118,10 +111,7 @@ def learning_curves(results: Results, model: str) -> Figure:
 
 def dropping(results: Results, model: str) -> Figure:
     figure, axes = new_figure()
-    rows, colours = (
-        results.rows("faithfulness", model=model),
-        categorical(["relevance", "attention", "random"]),
-    )
+    rows, colours = (results.rows("faithfulness", model=model), categorical(["relevance", "attention", "random"]))
     for row in rows:
         curve = results.select("dropping_curves", model=model, order=row["order"])
         axes.plot(curve["percent_dropped"], curve["probability"], color=colours[row["order"]])

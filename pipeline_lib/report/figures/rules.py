@@ -18,11 +18,7 @@ def composition(results: Results, name: str) -> Figure:
     starts = 100 * (shares[concepts].cumsum(axis=1) - shares[concepts])
     bars = [
         axes.barh(
-            range(len(shares)),
-            100 * shares[each],
-            left=starts[each],
-            color=results.colours[each],
-            edgecolor="white",
+            range(len(shares)), 100 * shares[each], left=starts[each], color=results.colours[each], edgecolor="white"
         )
         for each in concepts
     ]
@@ -60,13 +56,9 @@ def symbolic_map(results: Results, model: str, name: str, by: str) -> Figure:
         .drop_duplicates("patient_id")
         .set_index("patient_id")
     )
-    points = results.select("clusters", model=model, map=name).join(
-        leading[["slide_id", "rule"]], on="patient_id"
-    )
+    points = results.select("clusters", model=model, map=name).join(leading[["slide_id", "rule"]], on="patient_id")
     points = points.sample(min(MOST_POINTS, len(points)), random_state=0)
-    values = (
-        points["cluster"].map("Cluster {}".format) if by == "cluster" else points[by].fillna("unlabelled")
-    )
+    values = points["cluster"].map("Cluster {}".format) if by == "cluster" else points[by].fillna("unlabelled")
     if by == "rule":
         colours = categorical(values.value_counts().index[:MOST_RULE_COLOURS].tolist())
     else:
@@ -107,10 +99,7 @@ def dendrogram(results: Results, model: str, name: str) -> Figure:
     facts = results.facts["cohort"][f"{model}/{name}"]
     figure, (tree, silhouette) = new_figure(7, 2.4, ncols=2, width_ratios=[2.4, 1])
     tree.plot(
-        np.transpose(facts["dendrogram"]["x"]),
-        np.transpose(facts["dendrogram"]["y"]),
-        color="#333333",
-        linewidth=0.9,
+        np.transpose(facts["dendrogram"]["x"]), np.transpose(facts["dendrogram"]["y"]), color="#333333", linewidth=0.9
     )
     if results.plan.config.cohort.method == "agglomerative":
         tree.axhline(facts["dendrogram"]["cut"], **GUIDE)

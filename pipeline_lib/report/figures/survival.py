@@ -45,9 +45,7 @@ def kaplan_meier(results: Results, grouping: str, cohort: str | None, by: str) -
         if len(marks := curve[curve["censored"] > 0]) <= MOST_CENSOR_MARKS:
             axes.plot(marks["time"], marks["survival"], "|", color=colour, markersize=4, markeredgewidth=0.7)
         for tick in ticks:
-            counts.text(
-                tick, row, next(iter(curve["at_risk"][curve["time"] >= tick]), 0), ha="center", va="center"
-            )
+            counts.text(tick, row, next(iter(curve["at_risk"][curve["time"] >= tick]), 0), ha="center", va="center")
     unit = results.plan.config.cohort.time_unit
     axes.set(
         ylabel="Survival",

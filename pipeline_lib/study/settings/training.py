@@ -73,6 +73,8 @@ class TransMILSettings(ModelSettings):
     """Two attention blocks and a class token."""
 
     kind: Literal["transmil"] = "transmil"
+    bag_noise: float = Field(1.5, ge=0)
+    """As above, and stronger, since this model memorises slides sooner."""
     heads: int = Field(8, ge=1)
     """Attention heads."""
     attention: Literal["exact", "nystrom"] = "exact"
