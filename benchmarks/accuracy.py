@@ -15,14 +15,19 @@ PAPER_PROTOMIL = {
     "attention": "shared",
     "cluster_weight": 0.8,
     "separation_weight": 0.08,
-    "epochs": 30,
+    "epochs": 12,
+    "joint_epochs": 3,
 }
 
 
 def studies() -> dict[str, dict[str, Any]]:
     colon = {"samples": str(data("colon/samples.tsv")), "positive": "epithelial", "features": {"backbone": "resnet18"}}
+    survival = {
+        "clinical": str(data("hnsc/data_clinical_patient.txt")),
+        "columns": {"time": "OS_MONTHS", "event": "OS_STATUS"},
+    }
     return {
-        "hnsc": {"samples": str(data("hnsc/samples.tsv")), "positive": "HPV+"},
+        "hnsc": {"samples": str(data("hnsc/samples.tsv")), "positive": "HPV+", **survival},
         "lung": {"samples": str(data("lung/samples.tsv"))},
         "colon-64px": colon | {"tiles": {"mpp": 0.55, "size": 64}},
         "colon": (
@@ -59,13 +64,14 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--shuffle", action="store_true", help="shuffle the labels among the patients")
+    parser.add_argument("--report", type=Path, help="run on to the report, in this folder")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder, config = Path(name), studies()[options.study]
+        folder, config = options.report or Path(name), studies()[options.study]
         config |= {"seed": options.seed, "train": config.get("train", {}) | {"repeats": options.repeats}}
         if options.shuffle:
             config["samples"] = str(shuffled(Path(config["samples"]), folder, options.seed))
-        seconds = workflow(folder, config, "train")[0]
+        seconds = workflow(folder, config, "all" if options.report else "train")[0]
         print(f"{options.study}, {options.repeats} repeats, {seconds:.0f} s")
         print(table(folder, "metrics").query("metric in ['auroc', 'accuracy']").round(3).to_string(index=False))
         if "prototypes_kept" in table(folder, "folds"):

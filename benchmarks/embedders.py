@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 THREADS = min(8, len(os.sched_getaffinity(0)))
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -63,7 +64,7 @@ class Regions(torch.utils.data.Dataset):
         from torchvision import transforms
 
         self.path, self.coords, self.side, self.slide = slide, coords, side, None
-        normalise = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+        normalise = transforms.Normalize(*IMAGENET)
         self.transform = transforms.Compose([transforms.Resize(224), transforms.ToTensor(), normalise])
 
     def __len__(self) -> int:
@@ -98,14 +99,16 @@ def loop(slide: Path, backbone: str, scratch: Path, *, reduced: bool = False) ->
 
 def lazyslide(slide: Path, backbone: str, scratch: Path) -> dict[str, Any]:
     import lazyslide as zs
+    from torchvision.transforms import v2
 
+    transform = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(*IMAGENET)])
     model = Plain(backbone).eval() if backbone else None
     started = time.perf_counter()
     wsi = zs.open_wsi(str(slide), store=str(scratch / f"lazy-{time.time_ns()}.zarr"))
     zs.pp.find_tissues(wsi)
     zs.pp.tile_tissues(wsi, 224, mpp=0.5)
     if model is not None:
-        zs.tl.feature_extraction(wsi, model=model, model_name="plain", pbar=False)
+        zs.tl.feature_extraction(wsi, model=model, model_name="plain", transform=transform, pbar=False)
         wsi.write()
     return {"patches": len(wsi["tiles"]), "seconds": time.perf_counter() - started}
 

@@ -64,11 +64,7 @@ def _read_openslide(path: Path, patches: Patches) -> None:
 
 def speed(peer: str | None) -> None:
     """Patches per second from slide to zarr."""
-    slides = [
-        data("scanner/CMU-1-Small-Region.svs"),
-        mosaic_slide(SLIDES, 3840, 3840, 0.499),
-        mosaic_slide(SLIDES, 11_520, 11_520, 0.2527),
-    ]
+    slides = [mosaic_slide(SLIDES, 3840, 3840, 0.499), mosaic_slide(SLIDES, 11_520, 11_520, 0.2527)]
     for backbone in ("resnet50", "dinov2-small"):
         for slide in slides:
             with tempfile.TemporaryDirectory() as scratch:

@@ -144,11 +144,11 @@ def sub_bags() -> None:
         )
 
 
-def large_bag() -> None:
+def large_bag(patches: int = 100_000) -> None:
     """The heatmap and all sub-bags of 100,000 × 1,280. The largest sub-bag is the prediction."""
     with tempfile.TemporaryDirectory() as name, torch.no_grad():
         with writing_store(Path(name) / "bag") as store:
-            for _ in range(100):
+            for _ in range(patches // 1000):
                 store.append("features", torch.randn(1000, WIDTH).half().numpy())
         instances, started = Stored(Store(Path(name) / "bag")), time.perf_counter()
         for settings in (ProtoMILSettings(), TransMILSettings()):

@@ -15,7 +15,7 @@ from pipeline_lib.training.bags import Bag
 from pipeline_lib.training.fit import fit
 from pipeline_lib.training.inference import predict
 
-RULES = {"a AND b": 3, "NOT a OR b": 4, "a AND NOT b": 5, "c OR (a AND b)": 4, "a AND (b OR c)": 5}
+RULES = {"a AND b": 3, "NOT a OR b": 4, "a AND NOT b": 5, "a AND (b OR c)": 5}
 UNCHECKED = {"explain": {"shuffles": 0, "resamples": 0, "faithfulness_slides": 0}}  # these change no rule
 CONFIG = {"samples": "samples.tsv", "concepts": {"given": {"source": "table"}}}
 

@@ -6,7 +6,7 @@ rule cohort:
         EXPLAIN.files,
         str(PLAN.vectors),
     output:
-        published("cohort", *(["clusters"] if PLAN.models else [])),
+        published("cohort", *(["clusters", *["survival"] * PLAN.has_survival] if PLAN.models else [])),
     log:
         stage_log("cohort"),
     conda:

@@ -45,7 +45,7 @@ class InstanceEncoder(nn.Module):
         self.scale.copy_(1 / spread.clamp(min=0.1 * spread.mean().item() + 1e-12))
 
     def forward(self, instances: Tensor) -> Tensor:
-        values = torch.addcmul(-self.mean * self.scale, instances, self.scale)
+        values = torch.addcmul(-self.mean * self.scale, instances, self.scale).float()
         if torch.is_autocast_enabled(values.device.type):
             values = values.to(torch.get_autocast_dtype(values.device.type))
         if self.network is not None:

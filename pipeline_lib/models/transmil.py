@@ -61,7 +61,7 @@ class Block(nn.Module):
         return tokens + self.dropout(self.out(mixed.transpose(1, 2).flatten(2)))
 
     def _with_sampled_keys(self, tokens: Tensor, mask: Tensor | None, count: int) -> Tensor:
-        """Training in linear time. Patches attend to a random sample, but the class token to all, so no lesion is lost."""
+        """For training in linear time. Patches attend to a sample; the class token to all, so no lesion is lost."""
         normed, lots = self.norm(tokens), torch.rand(tokens.shape[:2], device=tokens.device)
         chosen = (lots if mask is None else lots + mask).topk(count, sorted=False).indices
         to_query, to_pair = self.qkv.weight.tensor_split([tokens.shape[2]])

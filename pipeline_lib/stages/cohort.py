@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pipeline_lib.cohort.analysis import CohortAnalysis, Symbolic
+from pipeline_lib.cohort.analysis import SURVIVAL_COLUMNS, CohortAnalysis, Symbolic
 from pipeline_lib.cohort.associations import typed
 from pipeline_lib.study.arrays import Arrays
 from pipeline_lib.study.manifest import Manifest
@@ -49,7 +49,8 @@ def publish_cohort(plan: Plan) -> None:
         analysis.add_symbolic(
             Symbolic(model, name, table.iloc[:, queries["order"]].groupby(level=0).mean(), plain, absent)
         )
-    publish(plan, "cohort", analysis.tables(), analysis.facts)
+    nobody_left = {"survival": pd.DataFrame(columns=SURVIVAL_COLUMNS)} if plan.has_survival else {}
+    publish(plan, "cohort", nobody_left | analysis.tables(), analysis.facts)
 
 
 def _patients(samples: Sequence[Sample], positive: str) -> pd.DataFrame:

@@ -1,12 +1,12 @@
-"""Identify input files by content, so that copying or moving a study recomputes nothing."""
+"""Identify input files by content, so that copying or moving a study recomputes nothing costly."""
 
 import hashlib
+import os
 from pathlib import Path
 
 from pipeline_lib.study.files import digest
 
-WHOLE_SLIDE_BYTES = 2**22
-WHOLE_TEXT_BYTES = 2**25
+WHOLE_BYTES = 2**20
 BLOCKS, BLOCK_BYTES = 8, 2**14
 
 Known = dict[str, tuple[int, int, str]]
@@ -18,27 +18,28 @@ class Fingerprints:
     def __init__(self, known: Known) -> None:
         self.before = known
         self.known: Known = {}
+        self._by_inode: dict[tuple[int, int, bool], str] = {}
 
-    def of(self, name: str | None, *, editable: bool = False) -> str | None:
-        """Large files are sampled. A sample can miss an edit by hand, so for those the time counts too."""
+    def of(self, name: str | None, *, editable: bool = False, whole_bytes: int = WHOLE_BYTES) -> str | None:
+        """Files above `whole_bytes` are sampled. That can miss an edit by hand, so if `editable` the time counts."""
         if name is None:
             return None
         if name not in self.known:
-            path = Path(name)
-            stat = path.stat()
+            stat = os.stat(name)  # noqa: PTH116 - several times faster, on 10,000 rows
             size, time, value = self.before.get(name, (-1, -1, ""))
             if (size, time) != (stat.st_size, stat.st_mtime_ns):
-                whole = stat.st_size <= (WHOLE_TEXT_BYTES if editable else WHOLE_SLIDE_BYTES)
-                value = _hash(path, stat.st_size, whole=whole)
-                if editable and not whole:
-                    value = digest(value, stat.st_mtime_ns)
+                whole = stat.st_size <= whole_bytes
+                if (file := (stat.st_dev, stat.st_ino, whole)) not in self._by_inode or not stat.st_ino:
+                    self._by_inode[file] = _hash(Path(name), stat.st_size, whole=whole)
+                value = self._by_inode[file]
+                value = digest(value, stat.st_mtime_ns) if editable and not whole else value
             self.known[name] = (stat.st_size, stat.st_mtime_ns, value)
         return self.known[name][2]
 
     def renew_if_touched(self, name: str) -> bool:
         """A repair can leave the size and the sampled bytes as they were. Count the file as new."""
         size, time, value = self.known[name]
-        if name not in self.before or self.before[name][1] == time or size <= WHOLE_SLIDE_BYTES:
+        if name not in self.before or self.before[name][1] == time or size <= WHOLE_BYTES:
             return False
         self.known[name] = (size, time, digest(value, time))
         return True

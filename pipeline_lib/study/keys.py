@@ -11,6 +11,7 @@ from pipeline_lib.study.plan import Plan
 from pipeline_lib.study.samples import Sample
 
 VERSIONS = {"tiles": 1, "features": 1, "concepts": 1, "train": 1, "explain": 1, "cohort": 1, "report": 1}
+WHOLE_OUTLINE_BYTES = 2**26  # a new time on one of these would cost an embedding
 
 
 def key_slides(plan: Plan, prints: Fingerprints) -> None:
@@ -23,7 +24,10 @@ def key_slides(plan: Plan, prints: Fingerprints) -> None:
             prints.of(sample.files["path"]),
             sample.mpp,
             sample.threshold,
-            [prints.of(sample.files.get(column), editable=True) for column in outlines],
+            [
+                prints.of(sample.files.get(column), editable=True, whole_bytes=WHOLE_OUTLINE_BYTES)
+                for column in outlines
+            ],
         )
         for sample in plan.samples
         if "path" in sample.files

@@ -83,6 +83,10 @@ class Plan:
         return list(self.config.train.models) if self.classes else []
 
     @property
+    def has_survival(self) -> bool:
+        return any(sample.time is not None and sample.event is not None for sample in self.samples)
+
+    @property
     def pairs(self) -> list[tuple[str, str]]:
         """Each model with each map."""
         return [(model, name) for model in self.models for name in self.config.concepts]

@@ -21,12 +21,12 @@ def best_rules(study, label="all", name="cells"):
 
 
 def test_the_demo_with_another_rule_planted_gives_that_rule(tmp_path):
-    main(["demo", str(tmp_path), "--rule", "Neoplastic AND Inflammatory", "--slides", "48"])
+    main(["demo", str(tmp_path), "--rule", "Inflammatory AND NOT Neoplastic", "--slides", "48"])
     study = Study(
         tmp_path, features={"backbone": "resnet18"}, concepts={"cells": {"source": "cells"}}, train={"folds": 4}
     )
     study.run("explain")
-    assert best_rules(study) == dict.fromkeys(["protomil", "transmil"], "Inflammatory AND Neoplastic")
+    assert best_rules(study) == dict.fromkeys(["protomil", "transmil"], "Inflammatory AND NOT Neoplastic")
 
 
 def test_real_colon_images_give_the_known_rule(tmp_path, data):
@@ -45,11 +45,14 @@ def test_real_colon_images_give_the_known_rule(tmp_path, data):
 
 @pytest.mark.parametrize(("tint", "verdict"), [(0.6, "confirmed"), (0, "no evidence")])
 def test_a_planted_shortcut_is_confirmed_and_a_clean_cohort_raises_no_alarm(tmp_path, tint, verdict):
-    direction = np.random.default_rng(1).normal(size=32).astype(np.float32)
+    random = np.random.default_rng(1)
+    direction = random.normal(size=32).astype(np.float32)
     bags = planted_bags("Tumor", ["Normal", "Stroma", "Tumor"], count=120, presence=0.8)
-    for bag in bags[::4] if tint else []:  # these lesions are hard to see, which makes the tint worth learning
+    stroma = np.concatenate([bag.features[bag.concepts == "Stroma"] for bag in bags])
+    for bag in bags[::4] if tint else []:  # these lesions look like stroma, which makes the tint worth learning
         bag.features[bag.concepts == "Normal"] += tint * direction
-        bag.features[bag.concepts == "Tumor"] *= 0.1
+        lesion = bag.concepts == "Tumor"
+        bag.features[lesion] = random.choice(stroma, lesion.sum())
     write_bags(tmp_path, bags)
     study = Study(
         tmp_path,

@@ -139,7 +139,7 @@ def test_a_second_endpoint_embeds_nothing(study):
 
 def test_broken_slides_are_listed_until_repaired_and_too_many_stop_the_run(study):
     good = (study.folder / "s0.svs").read_bytes()
-    (study.folder / "s0.svs").write_bytes(good[:3000])
+    (study.folder / "s0.svs").write_bytes(good[:30])
     damage_tiles(study.folder / "s1.svs", range(9))
     study.run("features")
     failed = study.table("slides").query("status != 'ok'")

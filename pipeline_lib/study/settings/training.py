@@ -80,7 +80,7 @@ class TransMILSettings(ModelSettings):
     attention: Literal["exact", "nystrom"] = "exact"
     """Nyström attention is approximate, and linear in the bag."""
     training_keys: int | None = Field(256, ge=16)
-    """In training only, each patch attends to a random sample of this many. `null` makes training exact, and quadratic."""
+    """In training, each patch attends to a random sample of this many. `null` is exact, and quadratic."""
     ppeg: bool = False
     """The original TransMIL's position encoding between the blocks."""
     value_convolution: bool = False
