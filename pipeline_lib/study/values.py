@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -13,6 +14,7 @@ MISSING = re.compile(
 EVENT_WORDS = {"1", "1.0", "1,0", "true", "yes", "y", "dead", "deceased", "died", "death", "event"}
 CENSORED_WORDS = {"0", "0.0", "0,0", "false", "no", "n", "alive", "living", "censored"}
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+GROUPED = re.compile(r"[-+]?\d{1,3}([., \xa0\u202f'])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")  # 1,234.5 and its kin are clear
 
 
 def is_missing(text: str) -> bool:
@@ -29,8 +31,9 @@ class Numbers:
     def parse(self, text: str) -> float:
         if THOUSANDS.fullmatch(text) and ("," in text) != self.decimal_comma:
             raise ValueError(f'"{text}" may or may not have a thousands separator. Write it without one')
+        grouped = GROUPED.fullmatch(text)
         try:
-            number = float(text.replace(",", ".").replace("−", "-"))
+            number = float((text.replace(grouped[1], "") if grouped else text).replace(",", ".").replace("−", "-"))
         except ValueError:
             number = math.nan
         if not math.isfinite(number) or "_" in text:
@@ -50,7 +53,7 @@ def parse_event(text: str, event_values: Sequence[str]) -> int:
 
 def name_key(text: str) -> str:
     """Equal for names that differ only in letter case, spacing or a spreadsheet's added .0."""
-    return re.sub(r"^(\d+)[.,]0$", r"\1", " ".join(text.casefold().split()))
+    return re.sub(r"^(\d+)[.,]0$", r"\1", " ".join(unicodedata.normalize("NFKC", text).casefold().split()))
 
 
 def common_spellings(names: Iterable[str]) -> dict[str, str]:

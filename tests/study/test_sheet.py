@@ -55,6 +55,11 @@ def test_xlsx_with_a_title_and_a_sheet_of_notes(tmp_path):
     assert summary(read_sheet(parse_config({"samples": str(tmp_path / "s.xlsx")}))) == EXPECTED
 
 
+@pytest.mark.parametrize("text", ["1,234.5", "1.234,5", "1 234,5", "1234,5"])
+def test_thousands_separators_where_they_are_clear(tmp_path, text):
+    assert summary(sheet(tmp_path, f"path;time;event\na.svs;{text};1\n")) == [("a", None, 1234.5, 1)]
+
+
 def test_ids_from_file_names_keep_their_dots(tmp_path):
     found = sheet(tmp_path, "path\nTCGA-01.AB-CD.svs\nb.OME.TIFF\n")
     assert [(each.slide_id, each.patient_id) for each in found.samples] == [("TCGA-01.AB-CD",) * 2, ("b", "b")]

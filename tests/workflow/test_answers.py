@@ -116,7 +116,7 @@ def test_every_route_to_concepts_without_any_label(tmp_path):
             "command": [sys.executable, "-c", detector, "{slide}", "{out}"],
             "output": "*.csv",
         },
-        "learnt": {"source": "cell_classifier", "mpp": 1.0, "steps": 40},
+        "learnt": {"source": "cell_classifier", "mpp": 1.0, "steps": 100},
         "region": {"source": "regions", "map": "cells", "target": "Neoplastic", "border_um": 64},
         "both": {"source": "combine", "maps": ["region", "cells"]},
     }
