@@ -68,7 +68,8 @@ def cluster_patients(vectors: np.ndarray, fitted: np.ndarray, settings: CohortSe
         raise CannotCluster("the patients are equally far apart, so no such clusters form")
     plane = np.pad(points, ((0, 0), (0, 1)))[:, :2]
     variance = [*components.explained_variance_ratio_.tolist(), 0.0][:2]
-    return Clustering(max(allowed, key=silhouettes.__getitem__), by_k, silhouettes, plane, variance, linkage)
+    shown = {k: value for k, value in silhouettes.items() if k <= max(settings.max_k, settings.k or 0)}
+    return Clustering(max(allowed, key=silhouettes.__getitem__), by_k, shown, plane, variance, linkage)
 
 
 def positive_like(

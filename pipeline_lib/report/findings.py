@@ -10,7 +10,7 @@ from pipeline_lib.report.results import Results, title_of
 from pipeline_lib.study.backbones import backbone_for
 from pipeline_lib.study.errors import listing
 
-SIGNIFICANT, MIRRORS_FROM, MOSTLY, WEAK_RULE = 0.05, 0.5, 0.5, 0.5
+SIGNIFICANT, MIRRORS_FROM, MANY, WEAK_RULE = 0.05, 0.5, 0.35, 0.5
 ARTEFACTS = {
     "fold": "the fold that explained each patient",
     "site": "the site",
@@ -35,11 +35,10 @@ def headline_rule(results: Results, model: str, name: str) -> dict[str, Any] | N
     best = results.first("cohort_rules", model=model, map=name, label="all", cohort=None)
     if best is None:
         return None
-    share = results.chance_share(model, name)
     folds = [row["rule"] for row in results.rows("fold_rules", model=model, map=name)]
     return best | {
         "words": parse_formula(best["rule"]).in_words(),
-        "at_chance": share is not None and share > MOSTLY,
+        "at_chance": results.rules_at_chance(model, name),
         "weak": best["mean_score"] < WEAK_RULE,
         "folds": f"{folds.count(best['rule'])} of {len(folds)}",
     }
@@ -117,25 +116,29 @@ def _models(results: Results) -> Iterator[Finding]:
 
 
 def _rules(results: Results) -> Iterator[Finding]:
-    for model, name in results.plan.pairs:
-        who, rule = f"{title_of(model)} on “{name}”", headline_rule(results, model, name)
-        if rule and rule["at_chance"]:
+    for name in results.plan.config.concepts if results.plan.models else []:
+        reasons = results.select("rules", model=results.plan.models[0], map=name)["reason"]
+        if (single := reasons.eq("only one concept").sum()) > MANY * len(reasons):
             yield Finding(
-                f"{who}: on most slides the rule is at chance level, no better than with shuffled concepts.", "rules"
+                f"{single} of {len(reasons)} slides hold only one concept of “{name}”, so they have no rule.", "rules"
             )
-        for row in results.rows("shortcuts", model=model, map=name):
-            alone = (
-                f"{row['concept']} alone gives a positive call on {row['suffices_in_positive']} of"
-                f" {row['positive_slides']} positive slides"
+    for model, name in results.plan.pairs:
+        who, audited = f"{title_of(model)} on “{name}”", results.rows("shortcuts", model=model, map=name)
+        if results.rules_at_chance(model, name):
+            yield Finding(f"{who}: the rules are at chance level, no better than with shuffled concepts.", "rules")
+        for row in (row for row in audited if row["verdict"] == "confirmed"):
+            text = (
+                f"{who}: shortcut confirmed. Alone, {_flagged(row)} gives a positive call, and moving it flips "
+                f"{row['flips']} of {row['transfers']} negative slides, against {row['control_flips']} for the control."
             )
-            if row["verdict"] == "confirmed":
-                flips = (
-                    f"moving it flips {row['flips']} of {row['transfers']} negative slides, against"
-                    f" {row['control_flips']} in the control arm"
-                )
-                yield Finding(f"{who}: shortcut confirmed. {alone}, and {flips}.", "rules")
-            elif row["verdict"] == "suspected":
-                yield Finding(f"{who}: suspected shortcut. {alone}, though transfer did not confirm it.", "rules")
+            yield Finding(text, "rules")
+        if suspected := [_flagged(row) for row in audited if row["verdict"] == "suspected"]:
+            text = f"{who}: suspected shortcut, not confirmed by transfer. Enough alone for a positive call:"
+            yield Finding(f"{text} {', '.join(suspected)}.", "rules")
+
+
+def _flagged(row: dict[str, Any]) -> str:
+    return f"{row['concept']} (on {row['suffices_in_positive']} of {row['positive_slides']} positive slides)"
 
 
 def _groups(results: Results) -> Iterator[Finding]:

@@ -4,7 +4,9 @@ from collections import defaultdict
 from typing import Any
 
 import pandas as pd
+from scipy.stats import binomtest
 
+from pipeline_lib.explain.alignment import CHANCE
 from pipeline_lib.plots.colours import categorical, concept_colours
 from pipeline_lib.study.manifest import Manifest
 from pipeline_lib.study.plan import Plan
@@ -52,8 +54,8 @@ class Results:
     def first(self, table: str, **wanted: Any) -> dict[str, Any] | None:
         return next(iter(self.rows(table, **wanted)), None)
 
-    def chance_share(self, model: str, name: str) -> float | None:
-        """The share of slides whose rule is no better than chance, each counted by how much its prediction moves."""
-        tested = self.select("rules", model=model, map=name, cohort=None).dropna(subset="at_chance")
-        weights = tested["movement"].astype(float) + 1e-12
-        return float(weights[tested["at_chance"].astype(bool)].sum() / weights.sum()) if len(tested) else None
+    def rules_at_chance(self, model: str, name: str) -> bool:
+        """No more slides beat their shuffles than luck allows. One small slide's test is weak; many together are not."""
+        tested = [row["at_chance"] for row in self.rows("rules", model=model, map=name, cohort=None)]
+        passed, count = tested.count(False), len(tested) - tested.count(None)
+        return count > 0 and binomtest(passed, count, CHANCE, "greater").pvalue >= CHANCE
