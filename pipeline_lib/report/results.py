@@ -55,7 +55,7 @@ class Results:
         return next(iter(self.rows(table, **wanted)), None)
 
     def rules_at_chance(self, model: str, name: str) -> bool:
-        """No more slides beat their shuffles than luck allows. One small slide's test is weak; many together are not."""
+        """No more slides beat their shuffles than luck allows. One small slide's test is weak; many are not."""
         tested = [row["at_chance"] for row in self.rows("rules", model=model, map=name, cohort=None)]
         passed, count = tested.count(False), len(tested) - tested.count(None)
         return count > 0 and binomtest(passed, count, CHANCE, "greater").pvalue >= CHANCE

@@ -113,7 +113,7 @@ class CellClassifierMap(CellVote):
     """A convolutional timm model."""
     mpp: float = Field(0.5, gt=0)
     """The scale at which the detector works."""
-    steps: int = Field(800, ge=1)
+    steps: int = Field(1500, ge=1)
     """Training steps."""
 
     usual_column = "cells"
