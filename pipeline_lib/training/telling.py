@@ -44,7 +44,7 @@ def telling_patches(
         [-each.topk(min(NEAREST, each.shape[1]), largest=False).values.mean(1) for each in distances], 1
     )
     ranks = rankdata(nearness.cpu().numpy(), axis=1)
-    merit, chosen = ranks[:, : len(own)].mean(axis=1) - ranks[:, len(own) :].mean(axis=1), []
+    merit, chosen = ranks[:, : len(own)].mean(axis=1) - ranks[:, len(own) :].mean(axis=1), list[int]()
     likeness = np.nan_to_num(np.corrcoef(ranks)).clip(min=0) ** 2
     while len(chosen) < min(count, len(sources)):
         novelty = 1 - 0.5 * likeness[:, chosen].max(axis=1, initial=0)
