@@ -50,10 +50,8 @@ def test_tissue_without_glass_is_not_cut_in_half():
 
 def test_pale_tissue_is_kept_beside_strong_dab():
     picture, truth = with_section(glass(), strength=0.3)
-    picture[300:380, 50:450], truth[300:380, 50:450] = (
-        (140, 95, 55, *np.random.default_rng(0).integers(-20, 20, (80, 400, 1))),
-        True,
-    )
+    picture[300:380, 50:450] = np.random.default_rng(0).integers(-20, 20, (80, 400, 1)) + np.array([140, 95, 55])
+    truth[300:380, 50:450] = True
     assert overlap(segment(picture, UM).tissue, truth) > 0.95
 
 
