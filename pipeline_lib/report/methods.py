@@ -129,11 +129,16 @@ class Methods:
         external = " External cohorts were predicted by the mean of the folds’ models." * (
             len(self.results.cohorts) > 1
         )
+        refitted = self.results.tables["folds"]["refitted"]
+        refit = (
+            " The chosen schedule was then repeated on the training and validation folds together, and that model was"
+            f" kept if its validation loss was no higher ({refitted.sum()} of {len(refitted)} models)."
+        ) * train.refit
         return (
             f"We trained {' and '.join(descriptions)} on one bag per {train.bags} in {len(self.plan.folds)} {split}"
             f" folds grouped by {train.group_by}{f', repeated {train.repeats} times' * (train.repeats > 1)}. Each fold"
-            " was tested once; the next one alone chose the checkpoint and a calibration temperature. Metrics are per"
-            " patient. AUROC and AUPRC are means over test folds, and 95 % intervals come from 2,000 bootstrap"
+            f" was tested once; the next one alone chose the epochs and a calibration temperature.{refit} Metrics are"
+            " per patient. AUROC and AUPRC are means over test folds, and 95 % intervals come from 2,000 bootstrap"
             f" resamples of patients within each class.{external}"
         )
 

@@ -72,6 +72,7 @@ def _add_fold(plan: Plan, rows: dict[str, list[dict[str, Any]]], model: str, fol
     summary |= {
         "test_auroc": auroc(labels, patients[probability_columns(plan.classes)].to_numpy()),
         **record["validation"],
+        "refitted": record["refitted"],
     }
     if "prototypes" in record:
         summary["prototypes_kept"] = sum(prototype["kept"] for prototype in record["prototypes"])

@@ -25,11 +25,12 @@ MEMORY_FOR_BAGS = 2**30
 def train_fold(plan: Plan, model: str, fold: int, repeat: int) -> None:
     context, config, path = Context(plan), plan.config, plan.checkpoint(model, fold, repeat)
     parts = [[context.learners[at] for at in rows] for rows in roles(context.folds(repeat), fold)]
-    (training, members), (validation, _), (test, tested) = (bags_of(context, model, part) for part in parts)
+    (training, members), (validation, validated), (test, tested) = (bags_of(context, model, part) for part in parts)
     held = held_in_memory(training + validation, MEMORY_FOR_BAGS)
     seed, resume = seed_of(config.seed, repeat, fold), path.with_suffix(".resume")
     settings, device = config.train.models[model], device_for_job(config.device)
-    fitted = fit(settings, held[: len(training)], held[len(training) :], seed=seed, device=device, resume=resume)
+    training, validation = held[: len(training)], held[len(training) :]
+    fitted = fit(settings, training, validation, refit=config.train.refit, seed=seed, device=device, resume=resume)
     logits = {sample.slide_id: row for row, slides in zip(predict(fitted.model, test), tested) for sample in slides}
     record: dict[str, Any] = fitted.record | {
         "classes": plan.classes,
@@ -41,7 +42,7 @@ def train_fold(plan: Plan, model: str, fold: int, repeat: int) -> None:
         role: [sample.slide_id for sample in part] for role, part in zip(("training", "validation", "test"), parts)
     }
     if "neighbours" in record:
-        record["prototypes"] = _prototypes(context, fitted.model, record.pop("neighbours"), members)
+        record["prototypes"] = _prototypes(context, fitted.model, record.pop("neighbours"), members + validated)
     save_checkpoint(path, fitted.model, record)
     remove(resume)
 

@@ -97,7 +97,7 @@ def key_training(plan: Plan) -> None:
     )
     everyone = digest(keys["manifest"], _columns(plan.samples, "patient_id", "label", "cohort"))
     for name in plan.models:
-        split = (plan.folds, train.group_by, train.bags, config.seed)
+        split = (plan.folds, train.group_by, train.bags, train.refit, config.seed)
         keys[f"models/{name}"] = digest(VERSIONS["train"], data, split, train.models[name])
         keys[f"predictions/{name}"] = digest(keys[f"models/{name}"], everyone, train.repeats)
     models = {name: keys[f"predictions/{name}"] for name in plan.models}

@@ -72,7 +72,8 @@ class Requests:
         settings = self.plan.config.train.models[model]
         patches = sum(min(size, settings.max_patches) for size in self._all)
         rate = (500 if settings.instances == "pixels" else 50_000) / (1 if self.gpus else 10)
-        seconds = len(settings.candidates()) * settings.epochs * (patches / rate + len(self._all) / 500)
+        runs = len(settings.candidates()) + self.plan.config.train.refit
+        seconds = runs * settings.epochs * (patches / rate + len(self._all) / 500)
         small = sum(self._all) / len(self._all) < SMALL_BAG and settings.instances == "vectors"
         return Request(4000 + min(sum(self._all) * 0.003, 8000) + max(self._all) * 0.02, seconds, 1 if small else 4)
 

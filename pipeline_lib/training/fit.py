@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,47 +34,62 @@ def fit(
     training: Sequence[Bag],
     validation: Sequence[Bag],
     *,
+    refit: bool = False,
     seed: int = 0,
     device: torch.device | str = "cpu",
     resume: Path | None = None,
 ) -> Fitted:
-    """With `settings.search`, the candidate with the best validation loss. Progress is kept in the folder `resume`."""
+    """With `settings.search`, the candidate with the best validation loss. Progress is kept in the folder `resume`.
+
+    With `refit`, the chosen schedule runs again on both parts. The record's scores stay those of the first run.
+    """
+    run = partial(_run, validation=validation, seed=seed, device=device)
     best, tried = None, []
     for at, candidate in enumerate(settings.candidates()):
-        fitted = _fit_one(candidate, training, validation, seed, device, resume and resume / f"{at}.pt")
-        tried.append({name: getattr(candidate, name) for name in settings.search} | fitted.record["validation"])
-        if (
-            best is None
-            or fitted.record["validation"]["validation_loss"] < best.record["validation"]["validation_loss"]
-        ):
-            best = fitted
+        trainer = run(candidate, training, resume=resume and resume / f"{at}.pt")
+        scores = trainer.validate()
+        tried.append({name: getattr(candidate, name) for name in settings.search} | scores)
+        if best is None or scores["validation_loss"] < best[1]["validation_loss"]:
+            best = trainer, scores
     assert best is not None
-    return Fitted(best.model, best.record | {"search": tried})
+    first, scores = best
+    record = {name: first.state[name] for name in ("history", "choices", "seconds")} | first.state["notes"]
+    record |= {"validation": scores, "search": tried, "loading_seconds": first.loading_seconds, "refitted": False}
+    if refit:
+        second = run(
+            first.settings, [*training, *validation], resume=resume and resume / "refit.pt", replay=record["choices"]
+        )
+        # Doing worse on bags that it has seen than the first did on them unseen, it has not found the signal in time.
+        if second.validate()["validation_loss"] <= scores["validation_loss"]:
+            return Fitted(second.model, record | second.state["notes"] | {"refitted": True})
+    return Fitted(first.model, record)
 
 
-def _fit_one(
+def _run(
     settings: ModelSettings,
     training: Sequence[Bag],
+    *,
     validation: Sequence[Bag],
     seed: int,
     device: torch.device | str,
     resume: Path | None,
-) -> Fitted:
+    replay: dict[str, Any] | None = None,
+) -> Trainer:
     torch.manual_seed(seed)
     samples = _samples(training, np.random.default_rng(seed))
     sample = np.concatenate(samples)
     model = build_model(settings, Shapes(sample.shape[1:], 1 + max(bag.label for bag in training)))
     model.encoder.standardise_like(torch.from_numpy(sample))
-    means = torch.stack([torch.from_numpy(rows).float().flatten(0, -2).mean(0) for rows in samples])
-    trainer = Trainer(model.to(device), training, validation, bag_spread=means.std(0), seed=seed, resume=resume)
+    spread = torch.stack([torch.from_numpy(rows).float().flatten(0, -2).mean(0) for rows in samples]).std(0)
+    trainer = Trainer(
+        model.to(device), training, validation, bag_spread=spread, seed=seed, resume=resume, replay=replay
+    )
     if isinstance(model, ProtoMIL):
         trainer.run(prototypes.schedule(model))
     else:
         start = [start_watching] if isinstance(model, TransMIL) else []
         trainer.run([*start, Phase("training", [(list(model.parameters()), 1)], settings.epochs)])
-    state = trainer.state
-    record = {"history": state["history"], "validation": trainer.validate(), **state["notes"]}
-    return Fitted(model, record | {"seconds": state["seconds"], "loading_seconds": trainer.loading_seconds})
+    return trainer
 
 
 def _samples(bags: Sequence[Bag], random: np.random.Generator) -> list[np.ndarray]:

@@ -117,9 +117,13 @@ def _project(trainer: Trainer) -> None:
 
 def _keep_if_better(trainer: Trainer) -> None:
     """Only states whose prototypes are real patches compete."""
+    if trainer.replay:  # the phases that lost get no epochs
+        return
     loss, state = trainer.validate()["validation_loss"], trainer.state
     if loss < state.get("projected_loss", float("inf")):
         state |= {"projected_loss": loss, "projected": copy.deepcopy(trainer.model.state_dict())}
+    else:
+        state["choices"]["epochs"] |= {"joint": 0, "second head": 0}
     trainer.model.load_state_dict(state["projected"])
 
 
@@ -131,7 +135,9 @@ def _prune(trainer: Trainer) -> None:
     agreeing = (np.array([bag.label for bag in bags])[order] == classes).sum(axis=0)
     required = pruning_threshold(agreeing, classes, most=model.settings.prune)
     notes = trainer.state["notes"]
-    notes |= {"before_pruning": trainer.validate(), "required": required, "agreeing": agreeing.tolist()}
+    notes |= {"required": required, "agreeing": agreeing.tolist()}
+    if not trainer.replay:
+        notes["before_pruning"] = trainer.validate()
     notes["neighbours"] = [
         [(int(bag), int(nearest.patches[bag, 0, prototype]), int(nearest.places[bag, 0, prototype])) for bag in column]
         for prototype, column in enumerate(order.T)

@@ -3,7 +3,6 @@
 import copy
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,11 +19,11 @@ from pipeline_lib.study.errors import StudyError
 from pipeline_lib.study.files import atomic, seed_of
 from pipeline_lib.training.augment import augmented, shifted
 from pipeline_lib.training.bags import Bag
-from pipeline_lib.training.inference import batches_by_size, predict, tokens_of
+from pipeline_lib.training.batches import Batches
+from pipeline_lib.training.inference import predict, tokens_of
 
 SAVE_EVERY_SECONDS = 30.0
 TOKENS_PER_STEP, PIXELS_PER_STEP = 10_240, 2**18
-FEWEST_STEPS_PER_EPOCH = 12
 REDUCED_PRECISION_FROM_TOKENS = 2048
 VALIDATION_PATCHES = 4
 """Validation bags are cut to this many times `max_patches`."""
@@ -55,14 +54,17 @@ class Trainer:
         bag_spread: Tensor,
         seed: int,
         resume: Path | None = None,
+        replay: dict[str, Any] | None = None,
     ) -> None:
-        self.model, self.settings, self.seed, self.resume = model, model.settings, seed, resume
+        """With `replay`, the `choices` of an earlier run, those are followed and validation chooses nothing."""
+        self.model, self.settings, self.seed, self.resume, self.replay = model, model.settings, seed, resume, replay
         self.training, self.validation = training, [self._capped(bag) for bag in validation]
         counts = np.bincount([bag.label for bag in training], minlength=model.shapes.classes)
         self.class_weights = torch.tensor(
             len(training) / (len(counts) * counts), dtype=torch.float32, device=model.device
         )
         self.state: dict[str, Any] = {"step": 0, "phase": None, "history": [], "notes": {}, "seconds": 0.0}
+        self.state["choices"] = replay or {"epochs": {}}
         """All that a resumed run needs, beside the weights."""
         self.loading_seconds = 0.0
         self.bag_spread = bag_spread.to(model.device)
@@ -84,9 +86,10 @@ class Trainer:
             self.state |= {"step": self.state["step"] + 1, "phase": None}
             self._save()
         self.model.eval().requires_grad_(False)
-        temperature = self.validate()["temperature"]
+        if not self.replay:
+            self.state["choices"]["temperature"] = self.validate()["temperature"]
         for parameter in self.model.head.parameters():
-            parameter.div_(temperature)
+            parameter.div_(self.state["choices"]["temperature"])
 
     def validate(self, model: MILModel | None = None, bags: Sequence[Bag] | None = None) -> dict[str, float]:
         """The AUROC, and the class-balanced loss by which all choices are made. `bags` hold tokens.
@@ -104,33 +107,36 @@ class Trainer:
         return {name: float(value) for name, value in (scores | {"temperature": TEMPERATURES[best]}).items()}
 
     def _train(self, phase: Phase) -> None:
-        model, settings = self.model, self.settings
-        training, validation = self.training, None
-        if phase.embedded:
-            training, validation = self._embedded(self.training), self._embedded(self.validation)
-        optimizer = self._optimizer(phase)
-        average = copy.deepcopy(model)
-        now = self.state["phase"]
+        model, choosing = self.model, not self.replay
+        epochs = phase.epochs if choosing else self.state["choices"]["epochs"][phase.name]
+        if not epochs:
+            return
+        training = self._embedded(self.training) if phase.embedded else self.training
+        validation = self._embedded(self.validation) if phase.embedded and choosing else None
+        optimizer, average, now = self._optimizer(phase), copy.deepcopy(model), self.state["phase"]
         if now is None:
-            loss = self.validate(average, validation)["validation_loss"]
-            now = {"epoch": 0, "steps": 0, "gained_at": 0, "best_loss": loss, "best": copy.deepcopy(model.state_dict())}
-            if not self.state["history"]:  # untrained weights are no candidate, however cautious their guesses
-                now["best_loss"] = float("inf")
+            # Untrained weights are no candidate, however cautious their guesses.
+            loss = self.validate(average, validation)["validation_loss"] if self.state["history"] else float("inf")
+            now = {"epoch": 0, "steps": 0, "gained_at": 0}
+            _note_best(now, loss, model)
         else:
             optimizer.load_state_dict(now["optimizer"])
             average.load_state_dict(now["average"])
-        while now["epoch"] < phase.epochs and now["epoch"] - now["gained_at"] < settings.patience:
+        while now["epoch"] < epochs and not (choosing and now["epoch"] - now["gained_at"] >= self.settings.patience):
             loss = self._epoch(training, phase, optimizer, average, now)
             now["epoch"] += 1
-            scores = self.validate(average, validation)
-            self.state["history"].append({"phase": phase.name, "epoch": now["epoch"], "training_loss": loss, **scores})
-            if scores["validation_loss"] < now["best_loss"] - SMALLEST_GAIN:
-                now["gained_at"] = now["epoch"]
-            if scores["validation_loss"] < now["best_loss"]:
-                now |= {"best_loss": scores["validation_loss"], "best": copy.deepcopy(average.state_dict())}
+            if choosing:
+                scores = self.validate(average, validation)
+                self.state["history"] += [{"phase": phase.name, "epoch": now["epoch"], "training_loss": loss, **scores}]
+                if scores["validation_loss"] < now["best_loss"] - SMALLEST_GAIN:
+                    now["gained_at"] = now["epoch"]
+                if scores["validation_loss"] < now["best_loss"]:
+                    _note_best(now, scores["validation_loss"], average)
             self.state["phase"] = now | {"optimizer": optimizer.state_dict(), "average": average.state_dict()}
             self._save()
-        model.load_state_dict(now["best"])
+        model.load_state_dict(now["best"] if choosing else average.state_dict())
+        if choosing:
+            self.state["choices"]["epochs"][phase.name] = now["best_at"]
 
     def _embedded(self, bags: Sequence[Bag]) -> list[Bag]:
         return [Bag(bag.name, tokens_of(self.model, bag.instances).cpu().numpy(), bag.label) for bag in bags]
@@ -164,7 +170,9 @@ class Trainer:
             mean for mean, parameter in zip(average.parameters(), model.parameters()) if parameter.requires_grad
         ]
         total = torch.zeros((), device=device)
-        for instances, lengths, labels in self._batches(bags, np.random.default_rng(seed), pixels=pixels):
+        most = PIXELS_PER_STEP // int(np.prod(model.shapes.instance[:2])) if pixels else TOKENS_PER_STEP
+        batches = Batches(bags, settings, tokens=most, seed=seed)
+        for instances, lengths, labels in batches:
             batch, targets = torch.from_numpy(instances).to(device), torch.tensor(labels, device=device)
             reduced = has_bfloat16(device) and (pixels or max(lengths) * len(lengths) >= REDUCED_PRECISION_FROM_TOKENS)
             with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
@@ -183,41 +191,8 @@ class Trainer:
             with torch.no_grad():
                 torch._foreach_lerp_(averaged, trained, max(1 - settings.averaging, 4 / (3 + now["steps"])))
                 total += losses.sum()
+        self.loading_seconds += batches.waited_seconds
         return total.item() / len(bags)
-
-    def _batches(self, bags: Sequence[Bag], random: np.random.Generator, *, pixels: bool) -> Iterable[Any]:
-        """Bags of like size go together, to save padding. The next batch loads while this one trains."""
-        settings = self.settings
-        full = np.array([len(bag.instances) for bag in bags])
-        least = np.clip(settings.min_patches, np.ceil(full / 4), np.ceil(full / 2)) if settings.sample_bags else full
-        sizes = np.minimum(np.rint(least * (full / least) ** random.random(len(bags))), settings.max_patches).astype(
-            int
-        )
-        order = np.argsort(sizes * random.uniform(1, 3, len(bags)), kind="stable").tolist()
-        per_step = int(np.clip(len(bags) // FEWEST_STEPS_PER_EPOCH, 1, settings.batch_size))
-        tokens = PIXELS_PER_STEP // int(np.prod(self.model.shapes.instance[:2])) if pixels else TOKENS_PER_STEP
-        batches = batches_by_size(sizes.tolist(), order, bags=per_step, tokens=tokens)
-
-        def load(batch: list[int]) -> tuple[np.ndarray, list[int], list[int]]:
-            rows = [
-                slice(None) if sizes[at] == full[at] else np.sort(random.choice(full[at], sizes[at], False))
-                for at in batch
-            ]
-            instances = np.concatenate([bags[at].instances[chosen] for at, chosen in zip(batch, rows)])
-            return instances, sizes[batch].tolist(), [bags[at].label for at in batch]
-
-        batches = [batches[at] for at in random.permutation(len(batches))]
-        if sizes.mean() < 256 and all(isinstance(bag.instances, np.ndarray) for bag in bags):
-            yield from map(load, batches)  # quicker than handing it to a thread
-            return
-        with ThreadPoolExecutor(1) as loader:
-            coming = loader.submit(load, batches[0])
-            for following in [*batches[1:], None]:
-                asked = time.monotonic()
-                loaded = coming.result()
-                self.loading_seconds += time.monotonic() - asked
-                coming = loader.submit(load, following) if following else coming
-                yield loaded
 
     def _save(self) -> None:
         self.state["seconds"] = time.monotonic() - self._started
@@ -225,6 +200,10 @@ class Trainer:
             with atomic(self.resume) as scratch, scratch.open("wb") as file:
                 torch.save(self.state | {"weights": self.model.state_dict()}, file)
             self._saved_at = time.monotonic()
+
+
+def _note_best(now: dict[str, Any], loss: float, model: MILModel) -> None:
+    now |= {"best_at": now["epoch"], "best_loss": loss, "best": copy.deepcopy(model.state_dict())}
 
 
 @dataclass(frozen=True)

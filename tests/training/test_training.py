@@ -68,7 +68,10 @@ def test_each_prototype_is_a_distinct_training_patch_of_its_class(instances, sha
         for at in range(10)
     ]
     model = fit(
-        ProtoMILSettings(instances=instances, width=16, prototypes=3, epochs=2, joint_epochs=1), bags[:8], bags[8:]
+        ProtoMILSettings(instances=instances, width=16, prototypes=3, epochs=2, joint_epochs=1),
+        bags[:8],
+        bags[8:],
+        refit=True,
     ).model
     assert len({(bag, patch) for bag, patch, _ in model.sources.tolist()}) == 6
     for prototype, label, (bag, patch, place) in zip(model.prototypes, model.classes, model.sources.tolist()):
@@ -90,7 +93,7 @@ def test_pruning_is_as_strict_as_its_limits_allow(agreeing):
 @pytest.mark.parametrize("kind", ["transmil", "protomil"])
 def test_a_preempted_run_ends_with_the_same_weights(tmp_path, monkeypatch, kind):
     chosen = settings(kind, epochs=3)
-    expected = fit(chosen, TRAINING, VALIDATION, seed=3).model.state_dict()
+    expected = fit(chosen, TRAINING, VALIDATION, refit=True, seed=3).model.state_dict()
     epoch, calls = trainer.Trainer._epoch, []
 
     def preempted(*arguments):
@@ -101,13 +104,38 @@ def test_a_preempted_run_ends_with_the_same_weights(tmp_path, monkeypatch, kind)
 
     monkeypatch.setattr(trainer, "SAVE_EVERY_SECONDS", 0)
     monkeypatch.setattr(trainer.Trainer, "_epoch", preempted)
-    for _ in range(20):
+    for _ in range(40):
         try:
-            resumed = fit(chosen, TRAINING, VALIDATION, seed=3, resume=tmp_path).model.state_dict()
+            resumed = fit(chosen, TRAINING, VALIDATION, refit=True, seed=3, resume=tmp_path).model.state_dict()
             break
         except KeyboardInterrupt:
             continue
     assert all(torch.equal(resumed[name], value) for name, value in expected.items())
+
+
+def test_a_refit_learns_what_only_the_validation_bags_show_and_keeps_the_unseen_scores():
+    random = np.random.default_rng(0)
+
+    def bags(signals, count):
+        shifts = [3 * (at % 2) * np.eye(6)[signals[at // 2 % len(signals)]] for at in range(count)]
+        return [
+            Bag("", (random.normal(size=(9, 6)) + shift).astype(np.float32), at % 2) for at, shift in enumerate(shifts)
+        ]
+
+    training, validation, test = bags([0], 60), bags([0, 1], 40), bags([1], 60)
+    first, second = (
+        fit(settings("abmil", learning_rate=5e-3), training, validation, refit=flag) for flag in (False, True)
+    )
+    scores = [roc_auc_score([0, 1] * 30, np.diff(predict(each.model, test))[:, 0]) for each in (first, second)]
+    assert scores[0] < 0.9 and scores[1] > 0.95
+    assert second.record["refitted"] and second.record["validation"] == first.record["validation"]
+
+
+def test_a_refit_that_fails_to_learn_is_dropped(monkeypatch):
+    epoch, chosen = trainer.Trainer._epoch, settings("abmil", learning_rate=2e-3)
+    monkeypatch.setattr(trainer.Trainer, "_epoch", lambda self, *rest: 0.0 if self.replay else epoch(self, *rest))
+    kept, first = (fit(chosen, TRAINING, VALIDATION, refit=flag) for flag in (True, False))
+    assert not kept.record["refitted"] and np.array_equal(predict(kept.model, TEST), predict(first.model, TEST))
 
 
 def test_search_keeps_the_best_on_validation():

@@ -139,6 +139,8 @@ class TrainSettings(Section):
     """Each fold is tested once, with the next as validation. The sheet's `fold` column overrides it."""
     repeats: int = Field(1, ge=1, le=100)
     """Cross-validations with other splits and seeds. Later stages use the first."""
+    refit: bool = True
+    """Once validation has chosen the epochs, train again on the training and validation folds together."""
     group_by: Literal["patient", "site"] = "patient"
     """What never lies on both sides of a split."""
     bags: Literal["slide", "patient"] = "slide"
