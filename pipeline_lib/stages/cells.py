@@ -69,10 +69,10 @@ def detect_cells(plan: Plan, name: str, batch: int, threads: int) -> None:
     samples = context.among(plan.batch(f"cells/{name}", batch))
     _require_scale([(sample.slide_id, context.frame(sample.slide_id).mpp) for sample in samples])
     detect = (_built_in if plan.config.concepts[name].fitted else _external)(context, name, threads)
-    for sample in with_progress(plan.batch(f"cells/{name}", batch), "Detecting cells"):
+    for sample in with_progress(samples, "Detecting cells"):
         path = plan.detections(name, sample.slide_id)
         if "concepts" in plan.forced or not path.exists():
-            (detect(sample) if sample in samples else Cells.of([], [])).save(path)
+            detect(sample).save(path)
     write_json(plan.receipt(f"cells-{name}-{batch}"), plan.batches[f"cells/{name}"][batch])
 
 

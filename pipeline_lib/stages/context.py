@@ -25,12 +25,6 @@ def with_progress(items: Sequence[Item], what: str) -> Iterator[Item]:
     return iter(tqdm(items, what, unit="slide", **PROGRESS))
 
 
-def frame_of(record: dict[str, Any]) -> Frame:
-    if "size" not in record:
-        return Frame(mpp=record.get("mpp"))
-    return Frame(tuple(record["size"]), tuple(record["bounds"][:2]), record["mpp"], record["properties"])
-
-
 class Context(Manifest):
     def store(self, slide: str) -> Store:
         store = Store(self.plan.store(slide))
@@ -39,7 +33,10 @@ class Context(Manifest):
         return store
 
     def frame(self, slide: str) -> Frame:
-        return frame_of(self.slides[slide])
+        record = self.slides[slide]
+        if "size" not in record:
+            return Frame(mpp=record.get("mpp"))
+        return Frame(tuple(record["size"]), self.bounds_origin(slide), record["mpp"], record["properties"])
 
     @cached_property
     def learners(self) -> list[Sample]:
@@ -70,8 +67,9 @@ class Context(Manifest):
             )
         return np.array([plan.folds.index(str(sample.fold)) for sample in learners])
 
-    def judges(self, repeat: int = 0) -> dict[str, list[int]]:
+    @cached_property
+    def judges(self) -> dict[str, list[int]]:
         """For each slide, the folds whose models may speak about it: the one that held it out, or all."""
-        own = {sample.slide_id: [int(fold)] for sample, fold in zip(self.learners, self.folds(repeat))}
+        own = {sample.slide_id: [int(fold)] for sample, fold in zip(self.learners, self.folds())}
         everyone = list(range(len(self.plan.folds)))
         return {sample.slide_id: own.get(sample.slide_id, everyone) for sample in self.usable}

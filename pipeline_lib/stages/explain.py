@@ -24,7 +24,7 @@ from pipeline_lib.training.inference import tokens_of
 
 def score_slides(plan: Plan, model: str, name: str, shard: int) -> None:
     context, models = Context(plan), FoldModels(plan, model, choose_device(plan.config.device))
-    concepts, judges, scores = ConceptMap(plan.shard_files("concepts", name)), context.judges(), {}
+    concepts, judges, scores = ConceptMap(plan.shard_files("concepts", name)), context.judges, {}
     check_concept_count(concepts.names)
     for sample in with_progress(context.shard(shard), f"Sub-bags of {model} on {name}"):
         slide, instances = sample.slide_id, instances_of(context, model, sample)
@@ -38,7 +38,7 @@ def score_slides(plan: Plan, model: str, name: str, shard: int) -> None:
 @torch.no_grad()
 def draw_heatmaps(plan: Plan, model: str, shard: int) -> None:
     context, models = Context(plan), FoldModels(plan, model, choose_device(plan.config.device))
-    judges, arrays, facts = context.judges(), dict[str, np.ndarray](), {}
+    judges, arrays, facts = context.judges, dict[str, np.ndarray](), {}
     samples = context.shard(shard)
     to_test = len(range(shard, plan.config.explain.faithfulness_slides, len(plan.shards)))
     for sample in with_progress(

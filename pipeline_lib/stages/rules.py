@@ -1,12 +1,12 @@
-"""The end of the `explain` stage: each slide's rule, the cohort's ranking, and the audit's and heatmaps' tables."""
+"""The end of the `explain` stage: each slide's rule, and the cohort's ranking."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from pipeline_lib.concepts.maps import NONE, ConceptMap, among
+from pipeline_lib.concepts.maps import ConceptMap, among
 from pipeline_lib.explain.alignment import Aligner
 from pipeline_lib.explain.formulas import parse_formula
 from pipeline_lib.explain.queries import QuerySpace
@@ -14,12 +14,12 @@ from pipeline_lib.explain.ranking import best_first, mean_scores, rank_rules
 from pipeline_lib.explain.stored import StoredScores
 from pipeline_lib.explain.tables import Rows, concept_effects, pair_effects, sub_bag_rows
 from pipeline_lib.stages.context import Context
-from pipeline_lib.study.arrays import Arrays, write_arrays
+from pipeline_lib.stages.model_tables import dropping_tables, prototype_table
+from pipeline_lib.study.arrays import write_arrays
 from pipeline_lib.study.errors import listing, refuse, suggestion
 from pipeline_lib.study.files import read_json
 from pipeline_lib.study.plan import Plan
 from pipeline_lib.study.published import publish
-from pipeline_lib.training.checkpoints import read_checkpoint_record
 
 COHORT_RULE_COLUMNS = [
     "model",
@@ -65,8 +65,8 @@ def publish_rules(plan: Plan) -> None:
     tables["cohort_rules"] = tables.get("cohort_rules", pd.DataFrame()).reindex(columns=COHORT_RULE_COLUMNS)
     tables |= {
         "model_agreement": _model_agreement(plan, tables["rules"], vectors),
-        **_dropping(plan),
-        "prototypes": _prototypes(plan, maps),
+        **dropping_tables(plan),
+        "prototypes": prototype_table(plan, maps),
     }
     queries = {
         name: {
@@ -123,7 +123,7 @@ def _query_spaces(plan: Plan, maps: dict[str, ConceptMap]) -> dict[str, QuerySpa
 
 
 def _explain_slides(context: Context, model: str, name: str, queries: QuerySpace) -> tuple[dict[str, Rows], np.ndarray]:
-    plan, settings, judges = context.plan, context.plan.config.explain, context.judges()
+    plan, settings, judges = context.plan, context.plan.config.explain, context.judges
     aligner, stored = (
         Aligner(queries, settings, target=plan.target),
         StoredScores(plan.shard_files("sub_bags", model, name)),
@@ -215,41 +215,4 @@ def _model_agreement(plan: Plan, rules: pd.DataFrame, vectors: dict[str, np.ndar
                         "correlation": correlation,
                     }
                 )
-    return pd.DataFrame(rows)
-
-
-def _dropping(plan: Plan) -> dict[str, pd.DataFrame]:
-    curves = defaultdict(list)
-    for model in plan.models:
-        for shard in map(Arrays, plan.shard_files("heatmaps", model)):
-            for slide, facts in shard.facts.items():
-                for part in (part for part in facts["parts"] if part.startswith("dropping ")):
-                    curves[model, part.removeprefix("dropping ")].append(shard[f"{slide}/{part}"])
-    means = {key: np.mean(found, axis=0) for key, found in curves.items()}
-    areas = [(*key, mean.mean(), len(curves[key])) for key, mean in means.items()]
-    points = [(*key, step, value) for key, mean in means.items() for step, value in enumerate(mean.tolist())]
-    return {
-        "faithfulness": pd.DataFrame(areas, columns=["model", "order", "aupc", "slides"]),
-        "dropping_curves": pd.DataFrame(points, columns=["model", "order", "percent_dropped", "probability"]),
-    }
-
-
-def _prototypes(plan: Plan, maps: dict[str, ConceptMap]) -> pd.DataFrame:
-    """Each prototype, with the commonest concept among its nearest patches in every map."""
-    rows = []
-    for model in plan.models:
-        for fold, path in zip(plan.folds, plan.checkpoints(model)):
-            for number, prototype in enumerate(read_checkpoint_record(path).get("prototypes", [])):
-                row = {
-                    "model": model,
-                    "fold": fold,
-                    "prototype": number + 1,
-                    "weight": prototype["weights"][plan.classes.index(prototype["class"])],
-                }
-                row |= {column: prototype[column] for column in ("class", "kept", "slide_id", "patch", "x", "y")}
-                for name, concepts in maps.items():
-                    codes = [concepts[near["slide_id"]].codes[near["patch"]] for near in prototype["neighbours"]]
-                    for code, count in Counter(code for code in codes if code != NONE).most_common(1):
-                        row |= {f"concept_{name}": concepts.names[code], f"share_{name}": count / len(codes)}
-                rows.append(row)
     return pd.DataFrame(rows)

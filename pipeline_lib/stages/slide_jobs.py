@@ -34,19 +34,19 @@ def _patiently(start: Callable[[], Work]) -> Work:
     work = start()
 
     def attempt(sample: Sample) -> Any:
-        for pause in (*PAUSES, None):
+        pauses = list(PAUSES)
+        while True:
             try:
                 return _blaming_fairly(work, sample)
             except StudyError as error:
                 return error
             except OSError as error:
-                if pause is None:
+                if not pauses:
                     cause = f"{error.strerror or error} ({error.filename or 'while reading or writing'})"
                     return StudyError(
                         f'slide "{sample.slide_id}": {cause}. Finished slides are kept; mend it and run again.'
                     )
-                time.sleep(pause)
-        raise AssertionError
+                time.sleep(pauses.pop(0))
 
     return attempt
 

@@ -59,8 +59,8 @@ def make_plan(config: Config, *, targets: Collection[str] = (), forced: Collecti
     if "explain" in stages:
         keys.key_analysis(plan)
     plan.fingerprints = prints.before | prints.known
-    _batch_slides(plan, outcomes, forced)
-    _list_unfinished(plan, forced)
+    _batch_slides(plan, outcomes)
+    _list_unfinished(plan)
     return plan
 
 
@@ -99,7 +99,8 @@ def _key_and_inspect_slides(plan: Plan, prints: Fingerprints) -> dict[str, dict[
     return outcomes
 
 
-def _batch_slides(plan: Plan, outcomes: dict[str, dict[str, Any]], forced: Collection[str]) -> None:
+def _batch_slides(plan: Plan, outcomes: dict[str, dict[str, Any]]) -> None:
+    forced = plan.forced
     for slide, sample in plan.by_id.items():
         file = sample.files["features" if plan.imported else "path"]
         guess = plan.fingerprints[file][0] // (FEATURE_BYTES_PER_PATCH if plan.imported else SLIDE_BYTES_PER_PATCH)
@@ -109,10 +110,10 @@ def _batch_slides(plan: Plan, outcomes: dict[str, dict[str, Any]], forced: Colle
     per_job = plan.config.features.slides_per_job
     plan.batches["tiles"] = _divide(plan, untiled, TILED_PER_JOB)
     plan.batches["features"] = _divide(plan, unembedded, IMPORTED_PER_JOB if plan.imported else per_job)
+    failed = {slide for slide, found in outcomes.items() if found and verdict(plan, found)["status"] != "ok"}
+    usable = [slide for slide in plan.by_id if "features" in forced or slide not in failed]
     for name in (name for name in plan.config.concepts if f"cells/{name}" in plan.keys):
-        undetected = [
-            slide for slide in plan.by_id if "concepts" in forced or not plan.detections(name, slide).exists()
-        ]
+        undetected = [slide for slide in usable if "concepts" in forced or not plan.detections(name, slide).exists()]
         plan.batches[f"cells/{name}"] = _divide(plan, undetected, per_job)
 
 
@@ -128,16 +129,16 @@ def _divide(plan: Plan, slides: list[str], per_job: int) -> list[list[str]]:
     return [sorted(ordered[start::count]) for start in range(count)]
 
 
-def _list_unfinished(plan: Plan, forced: Collection[str]) -> None:
+def _list_unfinished(plan: Plan) -> None:
     def consider(paths: list[Path], *, again: bool) -> None:
         plan.unfinished += [str(path) for path in paths if again or not path.exists()]
 
     consider([plan.manifest], again=bool(plan.batches["tiles"] or plan.batches["features"]))
     for name in plan.config.concepts:
         if f"fits/{name}" in plan.keys:
-            consider([plan.fitted(name)], again=bool({"features", "concepts"} & set(forced)))
+            consider([plan.fitted(name)], again=bool({"features", "concepts"} & set(plan.forced)))
         if f"cells/{name}" in plan.keys:
             consider([plan.all_detected(name)], again=bool(plan.batches[f"cells/{name}"]))
     for model in (model for model in plan.models if f"models/{model}" in plan.keys):
         checkpoints = plan.checkpoints(model, repeats=plan.config.train.repeats)
-        consider(checkpoints, again=bool({"features", "train"} & set(forced)))
+        consider(checkpoints, again=bool({"features", "train"} & set(plan.forced)))

@@ -11,8 +11,8 @@ MISSING = re.compile(
     r"|\[(not [a-z ]+|unknown|discrepancy|pending|completed)\]",
     re.IGNORECASE,
 )
-EVENT_WORDS = {"1", "1.0", "1,0", "true", "yes", "y", "dead", "deceased", "died", "death", "event"}
-CENSORED_WORDS = {"0", "0.0", "0,0", "false", "no", "n", "alive", "living", "censored"}
+EVENT_WORDS = {"1", "true", "yes", "y", "dead", "deceased", "died", "death", "event"}
+CENSORED_WORDS = {"0", "false", "no", "n", "alive", "living", "censored"}
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 GROUPED = re.compile(r"[-+]?\d{1,3}([., \xa0\u202f'])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")  # 1,234.5 and its kin are clear
 
@@ -42,10 +42,9 @@ class Numbers:
 
 
 def parse_event(text: str, event_values: Sequence[str]) -> int:
-    word = text.casefold()
     if event_values:
-        return int(word in {value.casefold() for value in event_values})
-    word = word.partition(":")[0].strip()  # cBioPortal writes 1:DECEASED
+        return int(name_key(text) in map(name_key, event_values))
+    word = name_key(text.partition(":")[0])  # cBioPortal writes 1:DECEASED
     if word not in EVENT_WORDS | CENSORED_WORDS:
         raise ValueError(f'the event coding "{text}" is unclear. List what means an event in cohort.event_values')
     return int(word in EVENT_WORDS)

@@ -7,12 +7,15 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from making import damage_tiles
 from pipeline_lib.cli.main import main
 from pipeline_lib.demo.bags import planted_bags, write_bags
 from pipeline_lib.training.checkpoints import read_checkpoint_record
 from studies import QUICK, Study, slide_study
 
 GIVEN = {"given": {"source": "table"}}
+COPY = "import sys, shutil, pathlib; shutil.copy('cells/' + pathlib.Path(sys.argv[1]).stem + '.csv', sys.argv[2])"
+COPYING_DETECTOR = {"source": "cells", "command": [sys.executable, "-c", COPY, "{slide}", "{out}"], "output": "*.csv"}
 
 
 def best_rules(study, label="all", name="cells"):
@@ -105,17 +108,20 @@ def test_features_of_different_widths_are_not_mixed(tmp_path):
     assert 'different width cannot be mixed: 3 in "a"; 4 in "b"' in Study(tmp_path).run("features", succeeds=False)
 
 
+def test_a_slide_that_failed_gets_its_cells_once_it_is_usable(tmp_path):
+    study = slide_study(tmp_path / "study", count=4, concepts={"cells": COPYING_DETECTOR})
+    damage_tiles(study.folder / "s1.svs", range(9))
+    study.run("concepts")
+    assert "s1" not in set(study.table("concepts")["slide_id"]) and study.would_run("concepts") == set()
+    study.configure(tiles={"max_damaged": 0.9})
+    study.run("concepts")
+    assert "s1" in set(study.table("concepts")["slide_id"])
+
+
 def test_every_route_to_concepts_without_any_label(tmp_path):
-    detector = (
-        "import sys, shutil, pathlib; shutil.copy('cells/' + pathlib.Path(sys.argv[1]).stem + '.csv', sys.argv[2])"
-    )
     maps = {
         "cells": {"source": "cells"},
-        "program": {
-            "source": "cells",
-            "command": [sys.executable, "-c", detector, "{slide}", "{out}"],
-            "output": "*.csv",
-        },
+        "program": COPYING_DETECTOR,
         "learnt": {"source": "cell_classifier", "mpp": 1.0, "steps": 100},
         "region": {"source": "regions", "map": "cells", "target": "Neoplastic", "border_um": 64},
         "both": {"source": "combine", "maps": ["region", "cells"]},
