@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipeline_lib.models.base import masked_softmax
+from pipeline_lib.models.cpu_attention import attend
 
 ROWS_AT_ONCE = 2048
 """Tokens × sub-bags per step, so that the work stays in cache."""
@@ -19,12 +20,10 @@ ROWS_AT_ONCE = 2048
 def merged_sub_bags(first: Any, last: Any, tokens: Tensor, counts: list[int], members: Tensor) -> Tensor:
     """Each sub-bag's final class token. `tokens` (1 × N × width) is the class token, then each concept's in turn."""
     sizes, members = [1, *counts], functional.pad(members, (1, 0), value=True)
-    queries, keys, values = (part.contiguous() for part in first.project(tokens))
-    # The public kernel does not return the log-sum-exp that merging needs.
-    attend = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-    parts = [attend(queries, *concept) for concept in zip(keys.split(sizes, 2), values.split(sizes, 2))]
-    outputs = torch.stack([output[0].transpose(0, 1) for output, _ in parts], 2)  # N × heads × concepts × width
-    masses = torch.stack([mass[0].T for _, mass in parts], 2)
+    queries, keys, values = (part[0].contiguous() for part in first.project(tokens))
+    parts = [attend(queries, *concept) for concept in zip(keys.split(sizes, 1), values.split(sizes, 1))]
+    outputs = torch.stack([output.transpose(0, 1) for output, _ in parts], 2)  # N × heads × concepts × width
+    masses = torch.stack([mass.T for _, mass in parts], 2)
     residuals = tokens[0] + first.out.bias
 
     def after_first_block(rows: slice, within: Tensor) -> Tensor:

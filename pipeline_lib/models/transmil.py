@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline_lib.models.base import MILModel, Shapes, contrast, masked_softmax
+from pipeline_lib.models.cpu_attention import attend
 from pipeline_lib.models.instances import Dropout
 from pipeline_lib.models.nystrom import nystrom_attention
 from pipeline_lib.models.pooling import patch_projection
@@ -52,6 +53,8 @@ class Block(nn.Module):
         queries, keys, values = self.project(tokens, linear)
         if self.landmarks:
             mixed = nystrom_attention(queries[0], keys[0], values[0], self.landmarks)[None]
+        elif len(tokens) == 1 and mask is None and tokens.is_cpu and not (self.training or keys.requires_grad):
+            mixed = attend(queries[0], keys[0], values[0])[0][None]
         else:
             mixed = functional.scaled_dot_product_attention(
                 queries, keys, values, None if mask is None else mask[:, None, None]

@@ -9,6 +9,7 @@ from nystrom_attention import NystromAttention
 from pipeline_lib.explain.queries import subsets
 from pipeline_lib.models.base import MILModel, Shapes
 from pipeline_lib.models.catalogue import build_model
+from pipeline_lib.models.cpu_attention import attend
 from pipeline_lib.models.instances import Dropout
 from pipeline_lib.models.nystrom import nystrom_attention
 from pipeline_lib.study.settings.training import TrainSettings
@@ -151,3 +152,16 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     assert math.isclose((dropped == 0).float().mean(), 0.25, abs_tol=0.01) and math.isclose(
         dropped.mean(), 1, abs_tol=0.01
     )
+
+
+@pytest.mark.parametrize("sharpness", [1, 8, 200])
+def test_tiled_attention_equals_the_definition_also_where_scores_overflow(sharpness):
+    torch.manual_seed(0)
+    queries, keys, values = sharpness * torch.randn(2, 1300, 8), 2 + torch.randn(2, 1100, 8), torch.randn(2, 1100, 8)
+    scores, upstream = queries.double() @ keys.double().mT / 8**0.5, torch.randn(2, 1300, 8)
+    mixed, mass = attend(queries, keys, values.requires_grad_())
+    mixed.backward(upstream)
+    tolerance = {"atol": 2e-5 * sharpness, "rtol": 1e-4}
+    assert torch.allclose(mixed.double(), scores.softmax(2) @ values.double(), **tolerance)
+    assert torch.allclose(mass.double(), scores.logsumexp(2), **tolerance)
+    assert torch.allclose(values.grad.double(), scores.softmax(2).mT @ upstream.double(), **tolerance)
