@@ -33,7 +33,8 @@ def studies() -> dict[str, dict[str, Any]]:
         "colon": (
             colon
             | {
-                "tiles": {"mpp": 0.55, "size": 100, "overlap": 0.5},
+                "tiles": {"mpp": 0.55, "size": 62},
+                "features": {"backbone": "dinov2-small"},
                 "train": {"folds": 10, "models": {"protomil": {}, "unpruned": {"kind": "protomil", "prune": 0}}},
             }
         ),
@@ -63,6 +64,7 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=studies())
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--cores", default="all")
     parser.add_argument("--shuffle", action="store_true", help="shuffle the labels among the patients")
     parser.add_argument("--report", type=Path, help="run on to the report, in this folder")
     options = parser.parse_args()
@@ -71,7 +73,7 @@ if __name__ == "__main__":
         config |= {"seed": options.seed, "train": config.get("train", {}) | {"repeats": options.repeats}}
         if options.shuffle:
             config["samples"] = str(shuffled(Path(config["samples"]), folder, options.seed))
-        seconds = workflow(folder, config, "all" if options.report else "train")[0]
+        seconds = workflow(folder, config, "all" if options.report else "train", "--cores", options.cores)[0]
         print(f"{options.study}, {options.repeats} repeats, {seconds:.0f} s")
         print(table(folder, "metrics").query("metric in ['auroc', 'accuracy']").round(3).to_string(index=False))
         if "prototypes_kept" in table(folder, "folds"):

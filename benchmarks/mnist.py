@@ -55,19 +55,20 @@ def nine_bags(source: Digits, count: int, random: np.random.Generator) -> tuple[
     ]
 
 
-def prototypes(seed: int) -> None:
+def prototypes(seed: int, counts: Sequence[int]) -> None:
     """ProtoMIL's bags of about 100 digits, positive if there is a nine. A tenth validates; 1,000 further bags test."""
-    for count in (500, 200, 100, 50):
+    for count in counts:
         random, sizes = np.random.default_rng([seed, count]), (count * 9 // 10, max(6, count // 10), 1000)
-        (training, digits), (validation, _), (test, _) = (
+        (training, digits), (validation, more_digits), (test, _) = (
             nine_bags(part, size, random) for part, size in zip(Digits.parts(), sizes)
         )
-        model = fit(ProtoMILSettings(**PIXELS, width=64, epochs=30), training, validation, seed=seed).model
+        model = fit(ProtoMILSettings(**PIXELS, width=64, epochs=30), training, validation, refit=True, seed=seed).model
         table = pd.DataFrame(softmax(predict(model, test), axis=1), columns=["p_0", "p_1"])
         table = table.assign(patient_id=[bag.name for bag in test], fold="", label=[str(bag.label) for bag in test])
         scores = score_predictions(table, ["0", "1"], "1").set_index("metric").loc[["auroc", "accuracy"]].round(4)
         shown = [
-            int(digits[bag][patch]) for bag, patch, _ in model.sources[model.active & (model.classes == 1)].tolist()
+            int((digits + more_digits)[bag][patch])
+            for bag, patch, _ in model.sources[model.active & (model.classes == 1)].tolist()
         ]
         print(
             f"{count} bags: {scores.T.to_dict()}; {int(model.active.sum())} of 20 prototypes kept; the positive ones"
@@ -150,6 +151,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["prototypes", "rules"])
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--bags", type=int, nargs="+", default=[500, 200, 100, 50], help="for prototypes")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    {"prototypes": prototypes, "rules": rules}[options.part](options.seed)
+    if options.part == "rules":
+        rules(options.seed)
+    else:
+        prototypes(options.seed, options.bags)

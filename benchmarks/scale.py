@@ -43,12 +43,10 @@ if __name__ == "__main__":
     parser.add_argument("kind", choices=["slides", "bags"])
     parser.add_argument("count", type=int)
     parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
-    parser.add_argument("--epochs", type=int, default=60)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = options.keep or Path(name)
         config = {"slides": small_slides, "bags": imported_bags}[options.kind](folder, options.count)
-        config["train"] = {"models": {name: {"epochs": options.epochs} for name in ("transmil", "protomil")}}
         steps = {
             "dry run": "-n",
             **{stage: stage for stage in ("tiles", "features", "concepts", "train", "explain", "cohort", "report")},

@@ -13,7 +13,7 @@ from pipeline_lib.slides.patches import PatchReader
 from pipeline_lib.slides.slide import Slide
 
 WINDOW, MARGIN, BATCH = 320, 32, 8
-THRESHOLD, PEAK_CELLS = 0.25, 5
+THRESHOLD, PEAK_CELLS = 0.175, 5
 MATCH_UM = 3.3
 """Six pixels at 20×, as in Sirinukunwattana et al. (2016)."""
 
