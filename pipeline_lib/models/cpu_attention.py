@@ -36,7 +36,7 @@ class _WeightedSums(torch.autograd.Function):
         return _weighted_sums(queries, keys, values)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[None, None, Tensor]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[None, None, Tensor]:
         queries, keys = context.saved_tensors
         return None, None, _weighted_sums(keys, queries, gradient)
 

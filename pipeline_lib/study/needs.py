@@ -97,6 +97,11 @@ def training_problems(config: Config, samples: Sequence[Sample]) -> Iterator[str
     """Also asked again of the slides that remain after failures."""
     classes = classes_of(samples)
     if not classes:
+        if cohorts := sorted({sample.cohort for sample in samples if sample.label and sample.cohort}):
+            yield (
+                f'{config.samples}: every labelled slide has a "cohort" ({listing(cohorts)}), which marks it as'
+                " external. Leave it empty for the slides to train on."
+            )
         return
     if not 2 <= len(classes) <= MOST_CLASSES:
         yield f'{config.samples}: "label" has {len(classes)} class(es), {listing(classes)}. Give 2 to {MOST_CLASSES}.'

@@ -1,6 +1,7 @@
 """The sample sheet, joined with the clinical table."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from pipeline_lib.study.values import Numbers, common_spellings, is_missing, nam
 FILE_COLUMNS = ("path", "features", "coords", "mask", "exclude", "annotations", "cells", "concepts")
 PATIENT_COLUMNS = ("label", "cohort", "fold", "site", "time", "event")
 ID_COLUMNS = ("slide_id", "patient_id")
+PATIENT_NAMES = ("patient_id", "patient", "patientid", "case_id", "case", "caseid", "subject_id", "subject")
 RANGES = {"mpp": (FINEST_MPP, COARSEST_MPP), "threshold": (0.001, 1.0), "time": (0.0, 1e6)}
 SLIDE_SUFFIXES = (
     *(".ome.tiff", ".ome.tif", ".svs", ".tif", ".tiff", ".btf", ".ndpi", ".vms", ".vmu", ".mrxs", ".scn"),
@@ -61,6 +63,11 @@ def slide_name(file: str) -> str:
     name = Path(file).name
     suffix = next((end for end in SLIDE_SUFFIXES + FEATURE_SUFFIXES if name.lower().endswith(end)), "")
     return name[: len(name) - len(suffix)]
+
+
+def tcga_patient(slide: str) -> str | None:
+    barcode = re.match(r"TCGA-\w\w-\w{4}", slide, re.IGNORECASE)
+    return barcode[0].upper() if barcode else None
 
 
 def read_sheet(config: Config) -> Sheet:
@@ -187,7 +194,24 @@ class _SheetReader:
         for row in slides.values():  # "p1" and "P1" on both sides of a split would be a leak
             if named_patients and spelling[row["patient_id"]].casefold() == row["patient_id"].casefold():
                 row["patient_id"] = spelling[row["patient_id"]]
+        if not named_patients:
+            self._check_for_unnamed_patients(sheet, rows)
         return list(slides.values())
+
+    def _check_for_unnamed_patients(self, sheet: Table, rows: list[dict[str, Any]]) -> None:
+        """Each slide is about to be a patient by itself, which leaks if the sheet shows otherwise."""
+        hints = {"TCGA barcode": ([tcga_patient(row.get("slide_id", "")) for row in rows], 'Add a "patient_id" column')}
+        for name in (sheet.header[at] for at in map(sheet.find, PATIENT_NAMES) if at is not None):
+            hints[f'"{name}"'] = (list(sheet.values(name)), f"Set columns: {{patient_id: {name}}}")
+        for hint, (patients, remedy) in reversed(hints.items()):
+            slides_of = defaultdict(set)
+            for row, patient in zip(rows, patients):
+                if patient and not is_missing(patient) and "slide_id" in row:
+                    slides_of[patient.casefold()].add(row["slide_id"])
+            if shared := next((slides for slides in slides_of.values() if len(slides) > 1), None):
+                cause = f"{listing(sorted(shared), 2)} share their {hint}, but no column is patient_id"
+                self.problems.append(("patient_id", f"{sheet.name}: {cause}. {remedy}, to keep a patient in one fold."))
+                return
 
     def _join(self, rows: list[dict[str, Any]], clinical: Table) -> None:
         slides_of = defaultdict(list)

@@ -24,6 +24,11 @@ def test_slides_match_their_own_id_or_their_patients(tmp_path, capsys):
         sheet(tmp_path, [], "id,label\n")
 
 
+def test_the_tables_patients_and_sites_reach_the_sheet(tmp_path):
+    rows = sheet(tmp_path, ["a.svs", "b.svs"], "Case ID,slide,label,site,age\np1,a,yes,x,50\np1,b,no,,50\n")
+    assert rows == [["a", "a.svs", "yes", "p1", "x"], ["b", "b.svs", "no", "p1", ""]]
+
+
 def test_a_table_without_a_header(tmp_path):
     assert sheet(tmp_path, ["t_001.tif"], "t_001,Tumor,IDC\n", "--id", "1", "--label", "2") == [
         ["t_001", "t_001.tif", "Tumor", "t_001"]
@@ -34,6 +39,7 @@ def test_a_table_without_a_header(tmp_path):
     ("names", "labels", "words"),
     [
         (["a.svs"], "id,label\na,x\na,y\n", "Keep one"),
+        (["a.svs"], "slide,patient,label\na,p,x\na,q,x\n", "more than one patient_id"),
         (["a.svs", "a.tif"], "", "share one"),
         (["a.svs"], "id,label\nb,x\n", "none of its ids"),
     ],

@@ -227,3 +227,23 @@ def test_real_clinical_tables(tmp_path, data, file, columns, patient, expected):
         parse_config({"samples": str(tmp_path / "s.csv"), "clinical": str(data / file), "columns": columns})
     )
     assert summary(found) == [("a", *expected)]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("path,Case ID\na.svs,p1\nb.svs,P1\n", "Set columns: {patient_id: Case ID}"),
+        ("path\nTCGA-CN-6024-01Z-00-DX1.svs\nTCGA-CN-6024-01Z-00-DX2.svs\n", "share their TCGA barcode"),
+    ],
+)
+def test_slides_of_an_unnamed_patient_never_become_two_patients(tmp_path, text, words):
+    ((column, message),) = sheet(tmp_path, text).problems
+    assert column == "patient_id" and words in message
+    assert sheet(tmp_path, text.replace("P1", "p2").replace("6024", "6025", 1)).problems == []
+
+
+def test_a_cohort_on_every_labelled_slide_is_refused(tmp_path):
+    (tmp_path / "a.svs").touch()
+    (tmp_path / "samples.csv").write_text("path,label,cohort\na.svs,x,TCGA\n")
+    with pytest.raises(StudyError, match="marks it as external"):
+        make_plan(parse_config({"samples": str(tmp_path / "samples.csv")}))
