@@ -9,6 +9,8 @@ rule cohort:
         published("cohort", *(["clusters", *["survival"] * PLAN.has_survival] if PLAN.models else [])),
     log:
         stage_log("cohort"),
+    group:
+        "conclude"
     conda:
         ENVIRONMENT
     resources:

@@ -1,6 +1,7 @@
 # The plan of this run, and the helpers that turn it into jobs.
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -11,12 +12,14 @@ from snakemake.cli import get_argument_parser
 import pipeline_lib
 from pipeline_lib.study.config import parse_config
 from pipeline_lib.study.errors import StudyError
+from pipeline_lib.study.files import remove
 from pipeline_lib.study.plan import Plan
 from pipeline_lib.study.planning import make_plan
 from pipeline_lib.study.published import withdraw_outdated
 from pipeline_lib.study.resources import Requests
 
 FINAL_RESULTS = []
+PLAN_VARIABLE = "SLIDELOGIC_PLAN"
 NO_JOBS = "(?!)"
 ENVIRONMENT = str(pipeline_lib.root() / "envs" / "slidelogic.yaml")
 
@@ -24,7 +27,7 @@ ENVIRONMENT = str(pipeline_lib.root() / "envs" / "slidelogic.yaml")
 def plan_of_this_run():
     """Jobs on the cluster read the plan that Snakemake saved, so editing the study cannot confuse a running one."""
     if not workflow.is_main_process:
-        return Plan.load(Path(config.get("results", "results")))
+        return Plan.load(Path(os.environ[PLAN_VARIABLE]))
     # Snakemake tells a workflow its targets only after parsing it, and here they decide what is validated.
     asked, _ = get_argument_parser().parse_known_args(sys.argv[1:] if "snakemake" in sys.argv[0] else [])
     targets = list(asked.targets or [])
@@ -39,16 +42,20 @@ def plan_of_this_run():
 
 PLAN = plan_of_this_run()
 REQUESTS = Requests(PLAN)
+# Short jobs that follow each other share one allocation. Many shards are worth a queue slot each.
+SMALL_STUDY = len(PLAN.shards) == 1
 
 
 def begin(log):
     PLAN.save()
+    os.environ[PLAN_VARIABLE] = str(PLAN.file)
     if workflow.dag_settings.targets != {"check"}:
         withdraw_outdated(PLAN)
 
 
 # `onstart:` is ignored in a module, and a study folder uses this workflow as one.
 workflow._onstart = begin
+workflow._onsuccess = lambda log: remove(PLAN.run_folder)
 
 
 def forcing(stage, *workers):
@@ -102,7 +109,7 @@ class Jobs:
         script = pipeline_lib.root() / "scripts" / f"{self.script}.py"
         # A detector's environment is for the detector: the script that calls it runs as Snakemake does.
         python = "python" if in_conda and not self.hosted else sys.executable
-        return Command(python, script, PLAN.results, json.dumps(arguments))
+        return Command(python, script, PLAN.file, json.dumps(arguments))
 
     def threads(self, wildcards):
         return self.request(**self.of(wildcards)).threads

@@ -21,6 +21,8 @@ rule fit_concepts:
         FITTING.log,
     wildcard_constraints:
         job=FITTING.names,
+    group:
+        "map" if SMALL_STUDY else None
     conda:
         ENVIRONMENT
     threads: FITTING.threads
@@ -121,6 +123,8 @@ rule assign_concepts:
         ASSIGNING.log,
     wildcard_constraints:
         job=ASSIGNING.names,
+    group:
+        "map" if SMALL_STUDY else None
     conda:
         ENVIRONMENT
     resources:

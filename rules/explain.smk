@@ -60,6 +60,8 @@ rule audit_shortcuts:
         AUDITING.log,
     wildcard_constraints:
         job=AUDITING.names,
+    group:
+        "conclude" if SMALL_STUDY else None
     conda:
         ENVIRONMENT
     threads: AUDITING.threads
@@ -85,6 +87,8 @@ rule explain:
         str(PLAN.vectors),
     log:
         stage_log("explain"),
+    group:
+        "conclude" if SMALL_STUDY else None
     conda:
         ENVIRONMENT
     resources:

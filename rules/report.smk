@@ -17,6 +17,8 @@ rule slide_views:
         VIEWING.log,
     wildcard_constraints:
         job=VIEWING.names,
+    group:
+        "conclude" if SMALL_STUDY else None
     conda:
         ENVIRONMENT
     resources:
@@ -46,6 +48,8 @@ rule report:
         ),
     log:
         stage_log("report"),
+    group:
+        "conclude"
     conda:
         ENVIRONMENT
     resources:
