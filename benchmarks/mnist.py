@@ -105,7 +105,8 @@ def _train(rule: str, sizes: tuple[int, int], seed: int) -> MILModel:
         for part, count in ((training, 2000), (validation, 500))
     ]
     # These bags are labelled by their own content, so they are never cut.
-    return fit(TransMILSettings(**PIXELS, width=64, epochs=25, patience=6, sample_bags=False), *bags, seed=seed).model
+    settings = TransMILSettings(**PIXELS | {"input_dropout": 0.4}, width=64, sample_bags=False)
+    return fit(settings, *bags, refit=True, seed=seed).model
 
 
 def _size_curve(model: MILModel, rule: str, random: np.random.Generator) -> dict[int, float]:

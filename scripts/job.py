@@ -27,7 +27,7 @@ def run(work: Callable[..., None]) -> None:
     from pipeline_lib.study.plan import Plan
 
     parser = argparse.ArgumentParser()
-    parser.add_argument("results", type=Path)
+    parser.add_argument("plan", type=Path)
     parser.add_argument("arguments", type=json.loads)
     parser.add_argument("log", type=Path)
     given = parser.parse_args()
@@ -37,7 +37,7 @@ def run(work: Callable[..., None]) -> None:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # a broken slide gets one line of ours
     started = time.monotonic()
     try:
-        work(Plan.load(given.results), **given.arguments)
+        work(Plan.load(given.plan), **given.arguments)
     except StudyError as error:
         logging.error("%s", error)
         sys.exit(1)

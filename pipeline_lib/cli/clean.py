@@ -58,3 +58,4 @@ def orphans(plan: Plan) -> Iterator[Path]:
         if path not in kept and path.suffix in (".json", ".npz", ".jpg", ".zarr")
     )
     yield from plan.results.glob("outdated")
+    yield from plan.results.glob(f"runs/{'[0-9a-f]' * len(plan.run)}")

@@ -25,7 +25,7 @@ class Plan:
     samples: list[Sample]
     notes: list[str]
     run: str
-    """Names this run's receipts."""
+    """Names this run's folder."""
     stages: list[str]
     """Those that the run's targets need. Only they are validated and keyed."""
     forced: list[str]
@@ -44,12 +44,12 @@ class Plan:
 
     def save(self) -> None:
         saved = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "fingerprints"}
-        write_json(plan_file(self.results), saved)
+        write_json(self.file, saved)
         write_json(self.state / "fingerprints.json", self.fingerprints)
 
     @classmethod
-    def load(cls, results: Path) -> "Plan":
-        saved = read_json(plan_file(results))
+    def load(cls, file: Path) -> "Plan":
+        saved = read_json(file)
         samples = [Sample(**sample) for sample in saved["samples"]]
         return cls(**saved | {"config": Config.model_validate(saved["config"]), "samples": samples})
 
@@ -106,11 +106,20 @@ class Plan:
 
     @property
     def state(self) -> Path:
-        return plan_file(self.results).parent
+        return self.results / ".state"
+
+    @property
+    def run_folder(self) -> Path:
+        """Each run has its own, so that a second one, such as a `check`, cannot disturb it."""
+        return self.results / "runs" / self.run
+
+    @property
+    def file(self) -> Path:
+        return self.run_folder / "plan.json"
 
     def receipt(self, job: str) -> Path:
         """What a batch of slides declares to Snakemake, which deletes a failed job's declared outputs."""
-        return self.results / "runs" / self.run / f"{job}.json"
+        return self.run_folder / f"{job}.json"
 
     def weights(self, map_name: str | None = None) -> Path:
         """Says where the backbone's weights are, or those of a map's cell classifier."""
@@ -195,7 +204,3 @@ class Plan:
 
     def checkpoints(self, model: str, *, repeats: int = 1) -> list[Path]:
         return [self.checkpoint(model, fold, repeat) for repeat in range(repeats) for fold in range(len(self.folds))]
-
-
-def plan_file(results: Path) -> Path:
-    return results / ".state" / "plan.json"

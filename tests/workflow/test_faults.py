@@ -133,6 +133,7 @@ def test_on_slurm_with_a_cancelled_and_a_timed_out_job(tmp_path, undisturbed, cl
         re.match(r"rule_(\w+?)(_wildcards|$)", comment)[1] for comment, partition, *_ in jobs if partition == "gpu"
     }
     assert on_gpu == {"embed_slides", "train_fold"}
+    assert not [comment for comment, *_ in jobs if comment.startswith(("rule_cohort", "rule_report"))], "not grouped"
     attempts = [(state, memory) for comment, _, state, memory in jobs if "embed_slides" in comment]
     assert [state for state, _ in attempts] == ["CANCELLED", "TIMEOUT", "COMPLETED"] and len(
         {memory for _, memory in attempts}

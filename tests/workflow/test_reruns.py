@@ -2,13 +2,15 @@
 
 import os
 import shutil
+import signal
+import subprocess
 
 import pandas as pd
 import pytest
 from PIL import Image
 
 from making import damage_tiles, tissue
-from studies import QUICK, Study, slide_study
+from studies import BIN, QUICK, Study, slide_study
 
 REPORT = {"report"}
 COHORT = REPORT | {"cohort"}
@@ -122,6 +124,17 @@ def test_only_new_or_forced_slides_are_embedded(study):
     )
     study.run("features", "--forcerun", "features")
     assert not set(study.stores().items()) & set(before.items())
+
+
+def test_a_check_during_a_run_does_not_disturb_it(study):
+    add_slide(study)
+    with subprocess.Popen([BIN / "snakemake", "features"], cwd=study.folder, stderr=subprocess.PIPE, text=True) as run:
+        next(line for line in run.stderr if "rule tile_slides" in line)
+        run.send_signal(signal.SIGSTOP)
+        study.run("check")
+        run.send_signal(signal.SIGCONT)
+        output = run.communicate()[1]
+    assert run.returncode == 0 and "new" in study.stores(), output
 
 
 def test_going_back_to_old_settings_serves_their_tables_and_trains_nothing(study, finished):
