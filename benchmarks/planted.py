@@ -95,7 +95,7 @@ def rare_lesions(seed: int) -> None:
 
     training, validation, test = ([bag(at % 2 == 0) for at in range(count)] for count in (60, 20, 60))
     for name, settings in TrainSettings().models.items():
-        fitted = fit(settings, training, validation, seed=seed)
+        fitted = fit(settings, training, validation, refit=True, seed=seed)
         odds = np.diff(predict(fitted.model, test))[:, 0]
         normal = predict(
             fitted.model, [replace(each, instances=each.instances[50:]) for each in test if each.label]

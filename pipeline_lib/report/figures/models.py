@@ -68,7 +68,7 @@ def calibration(results: Results, cohort: str | None) -> Figure:
         cohort,
         "Predicted probability",
         "Observed share",
-        lambda *given: calibration_curve(*given)[::-1],
+        lambda *given: calibration_curve(*given, strategy="uniform")[::-1],
         marker="o",
     )
     figure.axes[0].plot([0, 1], [0, 1], **GUIDE)
