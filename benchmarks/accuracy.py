@@ -63,7 +63,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies())
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=3)
     parser.add_argument("--cores", default="all")
     parser.add_argument("--shuffle", action="store_true", help="shuffle the labels among the patients")
     parser.add_argument("--report", type=Path, help="run on to the report, in this folder")

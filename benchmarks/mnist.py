@@ -24,7 +24,7 @@ from pipeline_lib.training.fit import fit
 from pipeline_lib.training.inference import predict, tokens_of
 
 CONCEPTS = ["4", "7", "R"]
-PIXELS = {"instances": "pixels", "augment": False, "input_dropout": 0}
+PIXELS = {"instances": "pixels", "augment": False, "jitter": 2, "width": 64}  # a mirrored digit is no digit
 
 
 @dataclass
@@ -62,7 +62,7 @@ def prototypes(seed: int, counts: Sequence[int]) -> None:
         (training, digits), (validation, more_digits), (test, _) = (
             nine_bags(part, size, random) for part, size in zip(Digits.parts(), sizes)
         )
-        model = fit(ProtoMILSettings(**PIXELS, width=64, epochs=30), training, validation, refit=True, seed=seed).model
+        model = fit(ProtoMILSettings(**PIXELS, epochs=30), training, validation, refit=True, seed=seed).model
         table = pd.DataFrame(softmax(predict(model, test), axis=1), columns=["p_0", "p_1"])
         table = table.assign(patient_id=[bag.name for bag in test], fold="", label=[str(bag.label) for bag in test])
         scores = score_predictions(table, ["0", "1"], "1").set_index("metric").loc[["auroc", "accuracy"]].round(4)
@@ -105,8 +105,8 @@ def _train(rule: str, sizes: tuple[int, int], seed: int) -> MILModel:
         for part, count in ((training, 2000), (validation, 500))
     ]
     # These bags are labelled by their own content, so they are never cut.
-    settings = TransMILSettings(**PIXELS | {"input_dropout": 0.4}, width=64, sample_bags=False)
-    return fit(settings, *bags, refit=True, seed=seed).model
+    settings = TransMILSettings(**PIXELS, epochs=40, patience=40, averaging=0.99, sample_bags=False)
+    return fit(settings, *bags, seed=seed).model
 
 
 def _size_curve(model: MILModel, rule: str, random: np.random.Generator) -> dict[int, float]:
@@ -118,11 +118,11 @@ def _size_curve(model: MILModel, rule: str, random: np.random.Generator) -> dict
 
 
 def rules(seed: int) -> None:
-    """Symb-xMIL's three rules over 4, 7 and the rest. Rules are ranked by their plain mean over 200 test bags."""
+    """Symb-xMIL's three rules over 4, 7 and the rest. Rules are ranked by their plain mean over 1,000 test bags."""
     queries, random = QuerySpace(CONCEPTS), np.random.default_rng(seed + 1)
     for rule in ("4 AND 7", "4 OR 7", "NOT 4 OR 7"):
         model, unchecked = _train(rule, (1, 30), seed), ExplainSettings(shuffles=0, resamples=0)
-        test = rule_bags(Digits.parts()[2], rule, 200, (1, 30), random, complete=True)
+        test = rule_bags(Digits.parts()[2], rule, 1000, (1, 30), random, complete=True)
         scores = [
             score_sub_bags(
                 [own_scorer(model, tokens_of(model, bag.instances))], SlideConcepts(codes, CONCEPTS), unchecked
@@ -151,7 +151,7 @@ def rules(seed: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["prototypes", "rules"])
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=3)
     parser.add_argument("--bags", type=int, nargs="+", default=[500, 200, 100, 50], help="for prototypes")
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -43,6 +43,7 @@ if __name__ == "__main__":
     parser.add_argument("kind", choices=["slides", "bags"])
     parser.add_argument("count", type=int)
     parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
+    parser.add_argument("--cores", default="all")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = options.keep or Path(name)
@@ -53,7 +54,7 @@ if __name__ == "__main__":
             "no-op": "all",
         }
         for step, argument in steps.items():
-            seconds, megabytes, output = workflow(folder, config, argument)
+            seconds, megabytes, output = workflow(folder, config, argument, "--cores", options.cores)
             jobs = re.search(r"^total +(\d+)", output, re.MULTILINE)
             print(f"{step}: {seconds:.1f} s, {megabytes:.0f} MB, {jobs[1] if jobs else 0} jobs", flush=True)
         print(f"report.html: {(folder / 'results' / 'report.html').stat().st_size / 1e6:.1f} MB")

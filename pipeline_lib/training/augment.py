@@ -16,6 +16,16 @@ def augmented(pixels: Tensor, lengths: list[int]) -> Tensor:
     return restained(pixels, lengths)
 
 
+def jittered(pixels: Tensor, most: int) -> Tensor:
+    """Each patch moves by its own offset, and its edge fills the gap."""
+    patches = torch.arange(len(pixels), device=pixels.device)
+    rows, columns = (
+        (torch.arange(side) + torch.randint(-most, most + 1, (len(pixels), 1))).clamp(0, side - 1).to(pixels.device)
+        for side in pixels.shape[1:3]
+    )
+    return pixels[patches[:, None, None], rows[:, :, None], columns[:, None]]
+
+
 def restained(pixels: Tensor, lengths: list[int]) -> Tensor:
     stains = torch.tensor(REFERENCE_STAINS, dtype=torch.float32, device=pixels.device)
     change = STAIN_JITTER * torch.randn(len(lengths), 1, 1, 2, device=pixels.device)

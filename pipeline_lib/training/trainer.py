@@ -17,7 +17,7 @@ from pipeline_lib.metrics.scores import auroc
 from pipeline_lib.models.base import MILModel, padded
 from pipeline_lib.study.errors import StudyError
 from pipeline_lib.study.files import atomic, seed_of
-from pipeline_lib.training.augment import augmented, shifted
+from pipeline_lib.training.augment import augmented, jittered, shifted
 from pipeline_lib.training.bags import Bag
 from pipeline_lib.training.batches import Batches
 from pipeline_lib.training.inference import predict, tokens_of
@@ -176,6 +176,8 @@ class Trainer:
             batch, targets = torch.from_numpy(instances).to(device), torch.tensor(labels, device=device)
             reduced = has_bfloat16(device) and (pixels or max(lengths) * len(lengths) >= REDUCED_PRECISION_FROM_TOKENS)
             with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
+                if pixels and settings.jitter:
+                    batch = jittered(batch, settings.jitter)
                 if pixels and settings.augment:
                     batch = augmented(batch, lengths)
                 elif settings.bag_noise and not (pixels or phase.embedded):

@@ -11,6 +11,7 @@ from pipeline_lib.demo.bags import planted_bags
 from pipeline_lib.explain.faithfulness import faithfulness
 from pipeline_lib.study.settings.training import ProtoMILSettings, TrainSettings
 from pipeline_lib.training import trainer
+from pipeline_lib.training.augment import jittered
 from pipeline_lib.training.bags import Bag, Joined, Stored, held_in_memory, image_bags
 from pipeline_lib.training.checkpoints import load_model, save_checkpoint
 from pipeline_lib.training.fit import fit
@@ -48,6 +49,16 @@ def test_a_lesion_of_one_percent_is_found_among_varying_tissues(kind):
         bags.append(Bag("", (centres[kinds] + random.normal(size=(len(kinds), 64))).astype(np.float32), at % 2))
     model = fit(settings(kind, width=64, epochs=20), bags[:30], bags[30:40]).model
     assert roc_auc_score([0, 1] * 10, np.diff(predict(model, bags[40:]))[:, 0]) >= 0.98
+
+
+def test_jitter_moves_patches_whole_and_no_further_than_asked():
+    torch.manual_seed(0)
+    pixels = torch.arange(81).view(1, 9, 9, 1).expand(500, -1, -1, 3)
+    middles = jittered(pixels, 2)[:, 3:6, 3:6]
+    assert (middles - middles[:, :1, :1] == pixels[:, :3, :3]).all()
+    assert {divmod(value, 9) for value in middles[:, 1, 1, 0].tolist()} == {
+        (y, x) for y in range(2, 7) for x in range(2, 7)
+    }
 
 
 def test_three_unequal_classes():

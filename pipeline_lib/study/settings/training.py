@@ -19,6 +19,8 @@ class ModelSettings(Section):
     """The trainable encoder for pixels: two convolutions, or ResNet-18 with a 3 × 3 stem."""
     augment: bool = True
     """Rotate, flip and restain pixels during training."""
+    jitter: int = Field(0, ge=0)
+    """Move each patch by up to this many pixels during training."""
     width: int = Field(256, ge=8, le=4096)
     """Width of the patch embedding."""
     bag_noise: float = Field(1.0, ge=0)
