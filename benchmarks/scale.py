@@ -33,28 +33,41 @@ def small_slides(folder: Path, count: int) -> dict[str, object]:
     }
 
 
+def stand_ins(folder: Path, count: int) -> dict[str, object]:
+    """Sparse files of 500 MB, which are enough to plan a study but not to run it."""
+    for at in range(count):
+        with (folder / f"{at}.svs").open("wb") as file:
+            file.write(str(at).encode())
+            file.truncate(500_000_000)
+    rows = "".join(f"{at}.svs\t{'ab'[at % 2]}\n" for at in range(count))
+    (folder / "samples.tsv").write_text(f"path\tlabel\n{rows}")
+    return {"samples": "samples.tsv"}
+
+
 def imported_bags(folder: Path, count: int) -> dict[str, object]:
     write_bags(folder, planted_bags("a AND NOT b", list("abc"), count=count, patches=(4, 12)))
     return {"samples": "samples.tsv", "concepts": {"given": {"source": "table"}}}
 
 
 if __name__ == "__main__":
+    kinds = {"slides": small_slides, "bags": imported_bags, "plan": stand_ins}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=["slides", "bags"])
+    parser.add_argument("kind", choices=kinds)
     parser.add_argument("count", type=int)
     parser.add_argument("--keep", type=Path, help="work in this folder, and leave it")
     parser.add_argument("--cores", default="all")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = options.keep or Path(name)
-        config = {"slides": small_slides, "bags": imported_bags}[options.kind](folder, options.count)
+        config = kinds[options.kind](folder, options.count)
         steps = {
             "dry run": "-n",
             **{stage: stage for stage in ("tiles", "features", "concepts", "train", "explain", "cohort", "report")},
             "no-op": "all",
         }
-        for step, argument in steps.items():
+        for step, argument in {"dry run": "-n"}.items() if options.kind == "plan" else steps.items():
             seconds, megabytes, output = workflow(folder, config, argument, "--cores", options.cores)
             jobs = re.search(r"^total +(\d+)", output, re.MULTILINE)
             print(f"{step}: {seconds:.1f} s, {megabytes:.0f} MB, {jobs[1] if jobs else 0} jobs", flush=True)
-        print(f"report.html: {(folder / 'results' / 'report.html').stat().st_size / 1e6:.1f} MB")
+        for page in folder.glob("results/report.html"):
+            print(f"report.html: {page.stat().st_size / 1e6:.1f} MB")

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pipeline_lib.study.files import digest
 
 WHOLE_BYTES = 2**20
 BLOCKS, BLOCK_BYTES = 8, 2**14
+READERS = 8
 
 Known = dict[str, tuple[int, int, str]]
 
@@ -35,6 +37,11 @@ class Fingerprints:
                 value = digest(value, stat.st_mtime_ns) if editable and not whole else value
             self.known[name] = (stat.st_size, stat.st_mtime_ns, value)
         return self.known[name][2]
+
+    def read_ahead(self, names: list[str]) -> None:
+        """Side by side, as on a network file system each read waits for the server."""
+        with ThreadPoolExecutor(READERS) as pool:
+            list(pool.map(lambda start: [self.of(name) for name in names[start::READERS]], range(READERS)))
 
     def renew_if_touched(self, name: str) -> bool:
         """A repair can leave the size and the sampled bytes as they were. Count the file as new."""

@@ -18,6 +18,8 @@ def key_slides(plan: Plan, prints: Fingerprints) -> None:
     tiles, features = plan.config.tiles, plan.config.features
     plan.keys["tiles"] = digest(VERSIONS["tiles"], tiles.model_dump(exclude={"max_damaged"}))
     outlines = ["mask", "exclude"] + ["cells"] * (tiles.centre == "cells")
+    files = (sample.files.get(column) for sample in plan.samples for column in ("path", "features"))
+    prints.read_ahead([name for name in files if name and name not in prints.before])
     tiled = plan.slide_keys["tiles"] = {
         sample.slide_id: digest(
             plan.keys["tiles"],
