@@ -50,7 +50,7 @@ class Study:
 
     def would_run(self, *arguments):
         """The rules of a dry run, without the bare targets."""
-        return set(re.findall(r"^(?:local)?rule (\w+):", self.run("-n", *arguments), re.MULTILINE)) - {
+        return set(re.findall(r"^ *(?:local)?rule (\w+):", self.run("-n", *arguments), re.MULTILINE)) - {
             "all",
             "tiles",
             "concepts",
