@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-TILE_QUERIES, TILE_KEYS = 1024, 512
+TILE_QUERIES, TILE_KEYS = 2048, 1024
 TILED_FROM_PAIRS = 2**20
 
 

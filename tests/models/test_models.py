@@ -157,8 +157,8 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
 @pytest.mark.parametrize("sharpness", [1, 8, 200])
 def test_tiled_attention_equals_the_definition_also_where_scores_overflow(sharpness):
     torch.manual_seed(0)
-    queries, keys, values = sharpness * torch.randn(2, 1300, 8), 2 + torch.randn(2, 1100, 8), torch.randn(2, 1100, 8)
-    scores, upstream = queries.double() @ keys.double().mT / 8**0.5, torch.randn(2, 1300, 8)
+    queries, keys, values = sharpness * torch.randn(2, 2100, 8), 2 + torch.randn(2, 1100, 8), torch.randn(2, 1100, 8)
+    scores, upstream = queries.double() @ keys.double().mT / 8**0.5, torch.randn(2, 2100, 8)
     mixed, mass = attend(queries, keys, values.requires_grad_())
     mixed.backward(upstream)
     tolerance = {"atol": 2e-5 * sharpness, "rtol": 1e-4}
