@@ -28,7 +28,7 @@ def merged_sub_bags(first: Any, last: Any, tokens: Tensor, counts: list[int], me
 
     def after_first_block(rows: slice, within: Tensor) -> Tensor:
         weights = masked_softmax(masses[rows].permute(2, 0, 1)[None], within[:, :, None, None], 1)
-        mixed = (weights.permute(2, 3, 0, 1) @ outputs[rows]).permute(2, 0, 1, 3).flatten(2)
+        mixed = (weights.permute(2, 3, 0, 1).contiguous() @ outputs[rows]).permute(2, 0, 1, 3).flatten(2)
         return functional.linear(mixed, first.out.weight).add_(residuals[rows])  # sub-bags × rows × width
 
     class_tokens = after_first_block(slice(0, 1), members)[:, 0]
