@@ -64,8 +64,8 @@ class Trainer:
             len(training) / (len(counts) * counts), dtype=torch.float32, device=model.device
         )
         self.state: dict[str, Any] = {"step": 0, "phase": None, "history": [], "notes": {}, "seconds": 0.0}
-        self.state["choices"] = replay or {"epochs": {}}
         """All that a resumed run needs, beside the weights."""
+        self.state["choices"] = replay or {"epochs": {}}
         self.loading_seconds = 0.0
         self.bag_spread = bag_spread.to(model.device)
         self._saved_at = self._started = time.monotonic()
