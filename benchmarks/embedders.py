@@ -21,7 +21,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 def ours(slide: Path, backbone: str, scratch: Path) -> dict[str, Any]:
     from pipeline_lib.features.embed import embed_slide
     from pipeline_lib.features.encoder import Encoder
-    from pipeline_lib.slides.patches import in_order
+    from pipeline_lib.slides.patches import prefetch
     from pipeline_lib.slides.slide import open_slide
     from pipeline_lib.slides.tiling import tile_slide
     from pipeline_lib.study.settings.slides import FeatureSettings
@@ -34,7 +34,7 @@ def ours(slide: Path, backbone: str, scratch: Path) -> dict[str, Any]:
     batch = np.random.default_rng(0).integers(0, 256, (encoder.batch_size, 224, 224, 3), np.uint8)
     torch.set_num_threads(1)
     started = time.perf_counter()
-    count = len(list(in_order(encoder, [batch] * 60, threads=THREADS if DEVICE == "cpu" else 2))) * len(batch)
+    count = len(list(prefetch(encoder, [batch] * 60, threads=THREADS if DEVICE == "cpu" else 2))) * len(batch)
     return result | {"model_alone": count / (time.perf_counter() - started)}
 
 

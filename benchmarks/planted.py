@@ -42,7 +42,7 @@ def shortcut(seed: int) -> None:
     from pipeline_lib.demo.histology import paint_section
     from pipeline_lib.demo.svs import write_svs
     from pipeline_lib.geometry import qupath
-    from pipeline_lib.study.files import write_json
+    from pipeline_lib.storage.files import write_json
 
     for tint in (12, 0):
         with tempfile.TemporaryDirectory() as name:

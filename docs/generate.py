@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from pipeline_lib import root
-from pipeline_lib.study.backbones import PRESETS
+from pipeline_lib.features.backbones import PRESETS
 from pipeline_lib.study.config import Config
 from pipeline_lib.study.settings import analysis, concepts, slides, training
 

@@ -5,7 +5,6 @@ dependencies:
 - python=3.11
 - pip
 - pip:
-  - cramjam==2.15.1
   - defusedxml==0.7.1
   - h5py==3.16.0
   - huggingface_hub==2.9.0
@@ -24,7 +23,6 @@ dependencies:
   - pydantic==2.14.4
   - PyYAML==6.0.5
   - safetensors==0.8.0
-  - scikit-image==0.26.0
   - scikit-learn==1.9.1
   - scipy==1.17.1
   - shapely==2.2.0

@@ -1,22 +1,24 @@
-COHORT = stage_job("cohort", "cohort")
-
-
 rule cohort:
+    """Cluster the patients by their rules, and test the groups' survival."""
     input:
-        EXPLAIN.files,
-        str(PLAN.vectors),
+        settings=results("steps/cohort/settings.json"),
+        rules=rules.explain.output.tables,
+        vectors=rules.explain.output.vectors,
     output:
-        published("cohort", *(["clusters", *["survival"] * PLAN.has_survival] if PLAN.models else [])),
+        published=[table("clusters", "cohort")] * HAS_LABELS + [table("survival", "cohort")] * HAS_SURVIVAL,
+        tables=results("steps/cohort/tables.json"),
     log:
-        stage_log("cohort"),
+        results("logs/steps/cohort/tables.log"),
     group:
         "conclude"
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=COHORT.mem_mb,
-        runtime=COHORT.runtime,
+        mem_mb=GROUPING.mem_mb,
+        runtime=GROUPING.runtime,
     params:
-        command=COHORT.command,
+        run=run_step,
+        results=results_folder,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.cohort:group_patients --settings {input.settings:q} --rules {input.rules:q}"
+        " --vectors {input.vectors:q} --tables {output.tables:q} --results {params.results:q} --log {log:q}"

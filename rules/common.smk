@@ -1,174 +1,140 @@
-# The plan of this run, and the helpers that turn it into jobs.
+# The study of this run, and the helpers that all rules use.
 
 import json
+import logging
 import os
-import re
 import shlex
 import sys
+from functools import cache, partial
 from pathlib import Path
 
-from snakemake.cli import get_argument_parser
+from snakemake.utils import available_cpu_count
 
 import pipeline_lib
+from pipeline_lib.cluster.requests import Requests
+from pipeline_lib.planning.drafts import Drafts, write_draft
+from pipeline_lib.planning.study import Study, shard_count
+from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.study.config import parse_config
 from pipeline_lib.study.errors import StudyError
-from pipeline_lib.study.files import remove
-from pipeline_lib.study.plan import Plan
-from pipeline_lib.study.planning import make_plan
-from pipeline_lib.study.published import withdraw_outdated
-from pipeline_lib.study.resources import Requests
+from pipeline_lib.study.samples import read_sheet
+from pipeline_lib.study.validation import classes_of, has_survival
+from pipeline_lib.terminal.log_filter import RunDisplay
 
-FINAL_RESULTS = []
-PLAN_VARIABLE = "SLIDELOGIC_PLAN"
-NO_JOBS = "(?!)"
-ENVIRONMENT = str(pipeline_lib.root() / "envs" / "slidelogic.yaml")
+ROOT = pipeline_lib.root()
+ENVIRONMENT = str(ROOT / "envs" / "slidelogic.yaml")
 
-
-def plan_of_this_run():
-    """Jobs on the cluster read the plan that Snakemake saved, so editing the study cannot confuse a running one."""
-    if not workflow.is_main_process:
-        return Plan.load(Path(os.environ[PLAN_VARIABLE]))
-    # Snakemake tells a workflow its targets only after parsing it, and here they decide what is validated.
-    asked, _ = get_argument_parser().parse_known_args(sys.argv[1:] if "snakemake" in sys.argv[0] else [])
-    targets = list(asked.targets or [])
-    named = {*(asked.forcerun or []), *(targets if asked.force else [])}
-    # Days of embedding are repeated only when asked for by name.
-    forced = named | ({"tiles", "concepts", "train"} if asked.forceall else set())
+# A cluster job parses these files again, perhaps after the study was edited. So only the main process reads the config
+# and the sheet. A job reads its settings file, and gets the few values that shape the rules from its environment.
+if workflow.is_main_process:
     try:
-        return make_plan(parse_config(config), targets=[*targets, *(named if targets else [])], forced=forced)
+        CONFIG = parse_config(config)
+        SHEET = read_sheet(CONFIG)
+    except StudyError as error:
+        sys.exit(str(error))
+    labelled = bool(classes_of(SHEET.samples))
+    shape = [CONFIG.results, CONFIG.device, labelled, labelled and has_survival(SHEET.samples), len(SHEET.samples)]
+    os.environ.update(SLIDELOGIC_STUDY=json.dumps(shape))
+RESULTS, DEVICE, HAS_LABELS, HAS_SURVIVAL, SLIDE_COUNT = json.loads(os.getenv("SLIDELOGIC_STUDY"))
+SHARDS = range(shard_count(SLIDE_COUNT))
+GPUS = int(DEVICE != "cpu")
+
+# Short jobs that follow each other share one allocation. Many shards are worth a queue slot each.
+MAP_GROUP, CONCLUDE_GROUP = ("map", "conclude") if len(SHARDS) == 1 else (None, None)
+
+# Plain `snakemake` uses every core. A default profile cannot say so, as it would beat --profile and limit a cluster.
+if workflow.resource_settings.cores is None and workflow.resource_settings.nodes is None:
+    workflow.resource_settings.cores = available_cpu_count()
+    workflow.register_resource("_cores", available_cpu_count())
+
+
+wildcard_constraints:
+    model=r"\w[\w-]*",
+    map=r"\w[\w-]*",
+    digest=r"[0-9a-f]{12}",
+    batch=r"\d+",
+    shard=r"\d+",
+    repeat=r"\d+",
+    fold=r"\d+",
+
+
+def results(path):
+    return str(Path(RESULTS, path))
+
+
+def table(name, stage):
+    """One of the main tables, which `snakemake --report` shows too."""
+    caption = str(ROOT / "workflow" / "captions" / f"{name}.rst")
+    return report(results(f"tables/{name}.tsv"), caption=caption, category=stage, labels={"table": name})
+
+
+def stages_of_our_rules():
+    """Each stage has its own file of rules."""
+    files = {rule.name: Path(rule.snakefile) for rule in workflow.rules}
+    return {name: file.stem for name, file in files.items() if file.parent.resolve() == (ROOT / "rules").resolve()}
+
+
+@cache
+def study():
+    """Made when the first input function asks, as only then does Snakemake know the targets."""
+    asked, stages = workflow.dag_settings, stages_of_our_rules()
+    forced = {*asked.forcerun, *(asked.targets if asked.forcetargets else [])}
+    targets = {stages.get(name, "all") for name in [*(asked.targets or ["all"]), *forced]}
+    if asked.forceall:
+        # Days of embedding are repeated only when asked for by name.
+        forced |= {"tiles", "concepts", "train"}
+    try:
+        return Study(CONFIG, SHEET, targets=targets, forced=forced)
     except StudyError as error:
         sys.exit(str(error))
 
 
-PLAN = plan_of_this_run()
-REQUESTS = Requests(PLAN)
-# Short jobs that follow each other share one allocation. Many shards are worth a queue slot each.
-SMALL_STUDY = len(PLAN.shards) == 1
+@cache
+def drafts():
+    return Drafts(study())
 
 
-def begin(log):
-    PLAN.save()
-    os.environ[PLAN_VARIABLE] = str(PLAN.file)
-    if workflow.dag_settings.targets != {"check"}:
-        withdraw_outdated(PLAN)
+@cache
+def sizes_in_manifest():
+    return Manifest.read(Path(rules.gather_features.output.manifest)).sizes
 
 
-# `onstart:` is ignored in a module, and a study folder uses this workflow as one.
-workflow._onstart = begin
-workflow._onsuccess = lambda log: remove(PLAN.run_folder)
+def slide_sizes():
+    return study().sizes if workflow.is_main_process else sizes_in_manifest()
 
 
-def forcing(stage, *workers):
-    """An input function without files. It makes `--forcerun <stage>` reach the rules that do the stage's work."""
-
-    def force(wildcards):
-        if stage in PLAN.forced:
-            workflow.dag.forcerules.update(rule for rule in workflow.rules if rule.name.endswith(workers))
-        return []
-
-    return force
+def python(wildcards):
+    """Conda jobs use their environment's interpreter, and all others the one that runs Snakemake."""
+    in_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
+    return "python" if in_conda else sys.executable
 
 
-class Command:
-    """Not a string, so that Snakemake does not rerun finished work when the installation moves."""
-
-    def __init__(self, *words):
-        self.words = words
-
-    def __str__(self):
-        return shlex.join(map(str, self.words))
+def run_step(wildcards, threads):
+    """Snakemake does not track a parameter that takes `threads`, so moving the installation reruns nothing."""
+    return shlex.join([python(wildcards), str(ROOT / "scripts" / "run_step.py")])
 
 
-class Jobs:
-    """One rule's jobs: each one's output file, and the arguments of its script."""
-
-    def __init__(self, script, jobs, request=None, *, final=False, threaded=False, hosted=False):
-        """A `final` result is never made again once it exists, whatever happens to the files it was made from."""
-        self.script, self.request, self.threaded, self.hosted = script, request, threaded, hosted
-        self.files = [str(path) for path in jobs]
-        self.suffix = Path(self.files[0]).suffix if jobs else f".{script}"
-        self.arguments = {
-            str(Path(path).relative_to(PLAN.results).with_suffix("")): arguments
-            for path, arguments in jobs.items()
-            if not final or str(path) in PLAN.unfinished
-        }
-        self.names = "|".join(map(re.escape, self.arguments)) or NO_JOBS
-        self.output = str(PLAN.results / "{job}") + self.suffix
-        self.log = str(PLAN.results / "logs" / "{job}.log")
-
-    def of(self, wildcards):
-        return self.arguments[wildcards.get("job") or next(iter(self.arguments))]
-
-    def each(self, files_for):
-        """An input function, from a function of the job's arguments."""
-        return lambda wildcards: [str(path) for path in files_for(**self.of(wildcards))]
-
-    def command(self, wildcards, threads):
-        in_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
-        arguments = self.of(wildcards) | ({"threads": threads} if self.threaded else {})
-        script = pipeline_lib.root() / "scripts" / f"{self.script}.py"
-        # A detector's environment is for the detector: the script that calls it runs as Snakemake does.
-        python = "python" if in_conda and not self.hosted else sys.executable
-        return Command(python, script, PLAN.file, json.dumps(arguments))
-
-    def threads(self, wildcards):
-        return self.request(**self.of(wildcards)).threads
-
-    def mem_mb(self, wildcards, attempt):
-        return self.request(**self.of(wildcards)).mem_mb(attempt)
-
-    def runtime(self, wildcards, attempt):
-        return self.request(**self.of(wildcards)).runtime(attempt)
+def run_step_outside_conda(wildcards, threads):
+    return shlex.join([sys.executable, str(ROOT / "scripts" / "run_step.py")])
 
 
-def batch_jobs(script, kind, request, **options):
-    batches = range(len(PLAN.batches[kind]))
-    return Jobs(script, {PLAN.receipt(f"{kind}-{batch}"): {"batch": batch} for batch in batches}, request, **options)
+def device(wildcards, threads):
+    """Not tracked either: another device is no reason to train again."""
+    return DEVICE
 
 
-def shard_jobs(script, kind, combinations, request):
-    """One job for each shard of each combination of arguments, such as a model and a map."""
-    jobs = {
-        path: arguments | {"shard": shard}
-        for arguments in combinations
-        for shard, path in enumerate(PLAN.shard_files(kind, *arguments.values()))
-    }
-    return Jobs(script, jobs, request)
+def results_folder(wildcards, threads):
+    return RESULTS
 
 
-def fit_jobs(script, names):
-    return Jobs(script, {PLAN.fitted(name): {"name": name} for name in names}, REQUESTS.fitting, final=True)
-
-
-def detection_receipts(name):
-    return [PLAN.receipt(f"cells-{name}-{batch}") for batch in range(len(PLAN.batches[f"cells/{name}"]))]
-
-
-def detection_jobs(names, **options):
-    jobs = {path: {"name": name, "batch": at} for name in names for at, path in enumerate(detection_receipts(name))}
-    return Jobs("detect_cells", jobs, REQUESTS.detecting, threaded=True, **options)
-
-
-def detector_environment(wildcards):
-    settings = PLAN.config.concepts[RUNNING.of(wildcards)["name"]]
-    if settings.environment:
-        return str(Path(settings.environment).absolute())
-    return str(Path(ENVIRONMENT).with_name("cellvit.yaml")) if settings.command == "cellvit" else ENVIRONMENT
-
-
-def stage_job(script, stage):
-    return Jobs(script, {PLAN.stamp(stage): {}}, REQUESTS.summary)
-
-
-def stage_log(stage):
-    return str(PLAN.results / "logs" / f"{PLAN.stamp(stage).stem}.log")
-
-
-def published(stage, *tables):
-    """A stage's stamp and its main tables, which `all` asks for and `snakemake --report` shows."""
-    files = [str(PLAN.stamp(stage)), *(str(PLAN.table(name)) for name in tables)]
-    FINAL_RESULTS.extend(files)
-    captions = pipeline_lib.root() / "workflow" / "captions"
-    for at, name in enumerate(tables, 1):
-        files[at] = report(files[at], caption=str(captions / f"{name}.rst"), category=stage, labels={"table": name})
-    return files
+def show_progress():
+    """A dry run, --verbose and --printshellcmds get Snakemake's own output."""
+    output = workflow.output_settings
+    if not workflow.is_main_process or output.dryrun or output.verbose or output.printshellcmds:
+        return
+    short = ["slide_settings", "analysis_settings", "check", "check_slides", "download_weights", "gather_features"]
+    short += ["tiles", "features", "tabulate_concepts", "concepts", "split", "train", "all"]
+    stages = stages_of_our_rules() | dict.fromkeys(short)
+    for handler in logger.handlers:
+        if isinstance(handler, logging.StreamHandler) and not isinstance(handler, logging.FileHandler):
+            handler.addFilter(RunDisplay(stages, Path(RESULTS), partial(print, file=handler.stream, flush=True)))

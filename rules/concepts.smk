@@ -1,28 +1,18 @@
-MAPS = PLAN.config.concepts
-LEARNERS = [name for name, settings in MAPS.items() if settings.fitted and not settings.detects_cells]
-PROGRAMS = [name for name, settings in MAPS.items() if settings.detects_cells and not settings.fitted]
-FITTING = fit_jobs("fit_concepts", LEARNERS)
-TEACHING = fit_jobs("fit_cell_classifier", DETECTORS)
-DETECTING = detection_jobs(DETECTORS)
-RUNNING = detection_jobs(PROGRAMS, hosted=True)
-DETECTED = Jobs("all_detected", {PLAN.all_detected(name): {"name": name} for name in DETECTORS + PROGRAMS}, final=True)
-ASSIGNING = shard_jobs("assign_concepts", "concepts", [{"name": name} for name in MAPS], REQUESTS.per_slide)
-TABULATING = stage_job("tabulate_concepts", "concepts")
-DRAWING = Jobs("draw_concepts", {path: {"shard": at} for at, path in enumerate(PLAN.overlays)}, REQUESTS.per_slide)
-FINAL_RESULTS.extend(DRAWING.files)
+# The maps have priority, so that a mistake in one shows before the models are trained.
 
 
 rule fit_concepts:
+    """Fit clusters, or a patch classifier, on the stored features."""
     input:
-        GATHERING.files,
+        settings=FITTING.settings_unless_finished,
+        manifest=ancient(rules.gather_features.output.manifest),
     output:
-        FITTING.output,
+        fit=results("fits/{map}-{digest}/fit.npz"),
     log:
-        FITTING.log,
-    wildcard_constraints:
-        job=FITTING.names,
+        results("logs/fits/{map}-{digest}/fit.log"),
+    priority: 1
     group:
-        "map" if SMALL_STUDY else None
+        MAP_GROUP
     conda:
         ENVIRONMENT
     threads: FITTING.threads
@@ -30,152 +20,168 @@ rule fit_concepts:
         mem_mb=FITTING.mem_mb,
         runtime=FITTING.runtime,
     params:
-        command=FITTING.command,
+        run=run_step,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.concepts:fit_concepts --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --name {wildcards.map} --fit {output.fit:q} --log {log:q}"
 
 
 rule fit_cell_classifier:
+    """Train a nucleus detector on the slides that have labelled cells."""
     input:
-        GATHERING.files,
-        TEACHING.each(lambda name: [PLAN.weights(name)]),
+        settings=FITTING.settings_unless_finished,
+        manifest=ancient(rules.gather_features.output.manifest),
+        weights=ancient(results("weights/map-{map}/weights.json")),
     output:
-        TEACHING.output,
+        fit=results("fits/{map}-{digest}/detector.npz"),
     log:
-        TEACHING.log,
-    wildcard_constraints:
-        job=TEACHING.names,
+        results("logs/fits/{map}-{digest}/fit.log"),
     conda:
         ENVIRONMENT
-    threads: TEACHING.threads
+    threads: FITTING.threads
     resources:
-        mem_mb=TEACHING.mem_mb,
-        runtime=TEACHING.runtime,
-        gpu=REQUESTS.gpus,
+        mem_mb=FITTING.mem_mb,
+        runtime=FITTING.runtime,
+        gpu=GPUS,
     params:
-        command=TEACHING.command,
+        run=run_step,
+        device=device,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.cells:fit_cell_classifier --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --weights {input.weights:q} --name {wildcards.map} --device {params.device} --fit {output.fit:q}"
+        " --log {log:q}"
 
 
 rule detect_cells:
+    """Apply that detector to a batch of slides."""
     input:
-        GATHERING.files,
-        DETECTING.each(lambda name, batch: [PLAN.fitted(name)]),
+        settings=results("batches/cells/{map}/settings.json"),
+        manifest=ancient(rules.gather_features.output.manifest),
+        fit=detector_fit,
     output:
-        DETECTING.output,
+        sentinel=touch(results("batches/cells/{map}/batch{batch}.detected")),
     log:
-        DETECTING.log,
-    wildcard_constraints:
-        job=DETECTING.names,
+        results("logs/batches/cells/{map}/batch{batch}.log"),
     conda:
         ENVIRONMENT
-    threads: DETECTING.threads
+    threads: DETECTION.threads
     resources:
-        mem_mb=DETECTING.mem_mb,
-        runtime=DETECTING.runtime,
-        gpu=REQUESTS.gpus,
+        mem_mb=DETECTION.mem_mb,
+        runtime=DETECTION.runtime,
+        gpu=GPUS,
     params:
-        command=DETECTING.command,
+        run=run_step,
+        device=device,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.cells:detect_cells --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --fit {input.fit:q} --batch {wildcards.batch} --device {params.device} --threads {threads} --log {log:q}"
 
 
 rule run_cell_detector:
+    """Run the user's detector on a batch of slides. The conda environment is the detector's alone."""
     input:
-        GATHERING.files,
+        settings=results("batches/cells/{map}/settings.json"),
+        manifest=ancient(rules.gather_features.output.manifest),
     output:
-        RUNNING.output,
+        sentinel=touch(results("batches/cells/{map}/batch{batch}.ran")),
     log:
-        RUNNING.log,
-    wildcard_constraints:
-        job=RUNNING.names,
+        results("logs/batches/cells/{map}/batch{batch}.log"),
     conda:
         detector_environment
-    threads: RUNNING.threads
+    threads: DETECTION.threads
     resources:
-        mem_mb=RUNNING.mem_mb,
-        runtime=RUNNING.runtime,
-        gpu=REQUESTS.gpus,
+        mem_mb=DETECTION.mem_mb,
+        runtime=DETECTION.runtime,
+        gpu=GPUS,
     params:
-        command=RUNNING.command,
+        run=run_step_outside_conda,
     shell:
-        "{params.command} {log:q}"
-
-
-rule all_detected:
-    input:
-        DETECTED.each(detection_receipts),
-    output:
-        touch(DETECTED.output),
-    wildcard_constraints:
-        job=DETECTED.names,
-    localrule: True
+        "{params.run} stages.cells:run_cell_detector --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --batch {wildcards.batch} --threads {threads} --log {log:q}"
 
 
 rule assign_concepts:
+    """Give each patch of a share of the slides its concept in one map."""
     input:
-        GATHERING.files,
-        ASSIGNING.each(PLAN.needed_by_map),
+        settings=results("concepts/{map}/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        fit=linear_fit,
+        cells=detection_batches,
+        parents=parent_maps,
     output:
-        ASSIGNING.output,
+        concepts=results("concepts/{map}/shard{shard}.npz"),
     log:
-        ASSIGNING.log,
-    wildcard_constraints:
-        job=ASSIGNING.names,
+        results("logs/concepts/{map}/shard{shard}.log"),
+    priority: 1
     group:
-        "map" if SMALL_STUDY else None
+        MAP_GROUP
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=ASSIGNING.mem_mb,
-        runtime=ASSIGNING.runtime,
+        mem_mb=ASSIGNMENT.mem_mb,
+        runtime=ASSIGNMENT.runtime,
     params:
-        command=ASSIGNING.command,
+        run=run_step,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.concepts:assign_concepts --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --fit {input.fit:q} --parents {input.parents:q} --name {wildcards.map} --shard {wildcards.shard}"
+        " --concepts {output.concepts:q} --log {log:q}"
 
 
 rule tabulate_concepts:
+    """Check and count the concepts of all maps, and keep the clusters that have names."""
     input:
-        ASSIGNING.files,
-        forcing("concepts", "fit_concepts", "fit_cell_classifier", "assign_concepts"),
+        settings=results("steps/concepts/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        maps=CONCEPT_TABLES.concepts,
+        fits=all_fits,
     output:
-        published("concepts", "concepts"),
+        concepts=table("concepts", "concepts"),
+        tables=results("steps/concepts/tables.json"),
     log:
-        stage_log("concepts"),
+        results("logs/steps/concepts/tables.log"),
+    priority: 1
     retries: 0
     localrule: True
     conda:
         ENVIRONMENT
     params:
-        command=TABULATING.command,
+        run=run_step,
+        results=results_folder,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.concept_tables:tabulate_concepts --settings {input.settings:q} --maps {input.maps:q}"
+        " --fits {input.fits:q} --tables {output.tables:q} --results {params.results:q} --log {log:q}"
 
 
 rule draw_concepts:
+    """Draw overlays and example patches, and write the maps for QuPath."""
     input:
-        TABULATING.files,
+        settings=results("steps/overlays/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        concepts=OVERLAYS.concepts,
+        tabulated=rules.tabulate_concepts.output.tables,
     output:
-        DRAWING.output,
+        examples=results("steps/overlays/shard{shard}.json"),
     log:
-        DRAWING.log,
-    wildcard_constraints:
-        job=DRAWING.names,
+        results("logs/steps/overlays/shard{shard}.log"),
+    priority: 1
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=DRAWING.mem_mb,
-        runtime=DRAWING.runtime,
+        mem_mb=OVERLAYS.mem_mb,
+        runtime=OVERLAYS.runtime,
     params:
-        command=DRAWING.command,
+        run=run_step,
+        results=results_folder,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} report.concept_pictures:draw_concepts --settings {input.settings:q}"
+        " --manifest {input.manifest:q} --concepts {input.concepts:q} --shard {wildcards.shard}"
+        " --examples {output.examples:q} --results {params.results:q} --log {log:q}"
 
 
 rule concepts:
     input:
-        rules.tabulate_concepts.output,
-        DRAWING.files,
+        rules.features.output.slides,
+        rules.tabulate_concepts.output.concepts,
+        expand(rules.draw_concepts.output.examples, shard=SHARDS),
     localrule: True

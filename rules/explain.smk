@@ -1,20 +1,15 @@
-PAIRS = [{"model": model, "name": name} for model, name in PLAN.pairs]
-SCORING = shard_jobs("score_sub_bags", "sub_bags", PAIRS, REQUESTS.inference)
-HEATMAPS = shard_jobs("draw_heatmaps", "heatmaps", [{"model": model} for model in PLAN.models], REQUESTS.inference)
-AUDITING = Jobs("audit_shortcuts", {PLAN.audit(**pair): pair for pair in PAIRS}, REQUESTS.auditing)
-EXPLAIN = stage_job("explain", "explain")
-
-
 rule score_sub_bags:
+    """Score every combination of each slide's concepts, with the model that held the slide out."""
     input:
-        GATHERING.files,
-        SCORING.each(lambda model, name, shard: PLAN.checkpoints(model) + PLAN.shard_files("concepts", name)),
+        settings=results("sub_bags/{model}/{map}/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        folds=SCORING.folds,
+        checkpoints=SCORING.checkpoints,
+        concepts=SCORING.concepts,
     output:
-        SCORING.output,
+        scores=results("sub_bags/{model}/{map}/shard{shard}.npz"),
     log:
-        SCORING.log,
-    wildcard_constraints:
-        job=SCORING.names,
+        results("logs/sub_bags/{model}/{map}/shard{shard}.log"),
     conda:
         ENVIRONMENT
     threads: SCORING.threads
@@ -22,21 +17,25 @@ rule score_sub_bags:
         mem_mb=SCORING.mem_mb,
         runtime=SCORING.runtime,
     params:
-        command=SCORING.command,
+        run=run_step,
+        device=device,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.explain:score_sub_bags --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --folds {input.folds:q} --checkpoints {input.checkpoints:q} --concepts {input.concepts:q}"
+        " --shard {wildcards.shard} --device {params.device} --scores {output.scores:q} --log {log:q}"
 
 
 rule draw_heatmaps:
+    """Find each patch's relevance, with the model that held its slide out."""
     input:
-        GATHERING.files,
-        HEATMAPS.each(lambda model, shard: PLAN.checkpoints(model)),
+        settings=results("heatmaps/{model}/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        folds=HEATMAPS.folds,
+        checkpoints=HEATMAPS.checkpoints,
     output:
-        HEATMAPS.output,
+        heatmaps=results("heatmaps/{model}/shard{shard}.npz"),
     log:
-        HEATMAPS.log,
-    wildcard_constraints:
-        job=HEATMAPS.names,
+        results("logs/heatmaps/{model}/shard{shard}.log"),
     conda:
         ENVIRONMENT
     threads: HEATMAPS.threads
@@ -44,57 +43,76 @@ rule draw_heatmaps:
         mem_mb=HEATMAPS.mem_mb,
         runtime=HEATMAPS.runtime,
     params:
-        command=HEATMAPS.command,
+        run=run_step,
+        device=device,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.explain:draw_heatmaps --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --folds {input.folds:q} --checkpoints {input.checkpoints:q} --shard {wildcards.shard}"
+        " --device {params.device} --heatmaps {output.heatmaps:q} --log {log:q}"
 
 
 rule audit_shortcuts:
+    """Test whether a concept that should not matter carries the model's call."""
     input:
-        AUDITING.each(
-            lambda model, name: PLAN.shard_files("sub_bags", model, name) + PLAN.shard_files("heatmaps", model)
-        ),
+        settings=results("audits/{model}/{map}/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        folds=AUDIT.folds,
+        checkpoints=AUDIT.checkpoints,
+        concepts=AUDIT.concepts,
+        scores=AUDIT.of_each_model(rules.score_sub_bags.output.scores),
+        heatmaps=AUDIT.of_each_model(rules.draw_heatmaps.output.heatmaps),
     output:
-        AUDITING.output,
+        verdicts=results("audits/{model}/{map}/audit.json"),
     log:
-        AUDITING.log,
-    wildcard_constraints:
-        job=AUDITING.names,
+        results("logs/audits/{model}/{map}/audit.log"),
     group:
-        "conclude" if SMALL_STUDY else None
+        CONCLUDE_GROUP
     conda:
         ENVIRONMENT
-    threads: AUDITING.threads
+    threads: AUDIT.threads
     resources:
-        mem_mb=AUDITING.mem_mb,
-        runtime=AUDITING.runtime,
+        mem_mb=AUDIT.mem_mb,
+        runtime=AUDIT.runtime,
     params:
-        command=AUDITING.command,
+        run=run_step,
+        device=device,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.explain:audit_shortcuts --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --folds {input.folds:q} --checkpoints {input.checkpoints:q} --concepts {input.concepts:q}"
+        " --scores {input.scores:q} --heatmaps {input.heatmaps:q} --device {params.device}"
+        " --verdicts {output.verdicts:q} --log {log:q}"
 
 
 rule explain:
+    """Find each slide's rule, and rank the rules over the cohort."""
     input:
-        TABULATING.files,
-        TRAIN.files,
-        SCORING.files,
-        HEATMAPS.files,
-        AUDITING.files,
-        forcing("explain", "score_sub_bags", "draw_heatmaps"),
+        settings=results("steps/explain/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        tabulated=[rules.tabulate_concepts.output.tables, rules.train.output.tables],
+        folds=EXPLAINING.folds,
+        checkpoints=EXPLAINING.checkpoints,
+        concepts=EXPLAINING.concepts,
+        scores=EXPLAINING.of_each_model(rules.score_sub_bags.output.scores),
+        heatmaps=EXPLAINING.of_each_model(rules.draw_heatmaps.output.heatmaps),
+        verdicts=EXPLAINING.of_each_model(rules.audit_shortcuts.output.verdicts),
     output:
-        published("explain", *(["rules", "cohort_rules"] if PLAN.models else [])),
-        str(PLAN.vectors),
+        published=[table("rules", "explain"), table("cohort_rules", "explain")] if HAS_LABELS else [],
+        tables=results("steps/explain/tables.json"),
+        vectors=results("steps/explain/vectors.npz"),
     log:
-        stage_log("explain"),
+        results("logs/steps/explain/tables.log"),
     group:
-        "conclude" if SMALL_STUDY else None
+        CONCLUDE_GROUP
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=EXPLAIN.mem_mb,
-        runtime=EXPLAIN.runtime,
+        mem_mb=EXPLAINING.mem_mb,
+        runtime=EXPLAINING.runtime,
     params:
-        command=EXPLAIN.command,
+        run=run_step,
+        results=results_folder,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.rules:find_rules --settings {input.settings:q} --folds {input.folds:q}"
+        " --checkpoints {input.checkpoints:q} --concepts {input.concepts:q} --scores {input.scores:q}"
+        " --heatmaps {input.heatmaps:q} --verdicts {input.verdicts:q} --tables {output.tables:q}"
+        " --vectors {output.vectors:q} --results {params.results:q} --log {log:q}"

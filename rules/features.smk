@@ -1,107 +1,113 @@
-DETECTORS = [name for name, settings in PLAN.config.concepts.items() if settings.detects_cells and settings.fitted]
-DOWNLOADS = Jobs("download_weights", {PLAN.weights(name): {"map_name": name} for name in [None, *DETECTORS]})
-if PLAN.imported:
-    FILLING = batch_jobs("import_slides", "features", REQUESTS.importing)
-else:
-    FILLING = batch_jobs("embed_slides", "features", REQUESTS.embedding, threaded=True)
-GATHERING = Jobs("gather_features", {PLAN.manifest: {}}, final=True)
-FEATURES = stage_job("features", "features")
-
-
 rule download_weights:
-    """Runs where Snakemake does, as compute nodes may have no network."""
+    """Fetch a backbone where Snakemake runs, as compute nodes may have no network."""
     input:
-        CHECK.files,
+        settings=results("weights/{backbone}/settings.json"),
+        checked=ancient(rules.check_slides.output.sentinel),
     output:
-        DOWNLOADS.output,
+        weights=results("weights/{backbone}/weights.json"),
     log:
-        DOWNLOADS.log,
-    wildcard_constraints:
-        job=DOWNLOADS.names,
+        results("logs/weights/{backbone}.log"),
     localrule: True
     conda:
         ENVIRONMENT
     params:
-        command=DOWNLOADS.command,
+        run=run_step,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.features:download_weights --settings {input.settings:q} --weights {output.weights:q}"
+        " --log {log:q}"
 
 
 rule embed_slides:
+    """Embed the patches of a batch of slides, into one store for each."""
     input:
-        TILING.files,
-        str(PLAN.weights()),
+        settings=results("batches/features/settings.json"),
+        weights=ancient(results("weights/backbone/weights.json")),
+        tiles=tile_batches,
+        checksums=checksum_batches,
     output:
-        FILLING.output,
+        sentinel=touch(results("batches/features/batch{batch}.embedded")),
     log:
-        FILLING.log,
-    wildcard_constraints:
-        job=NO_JOBS if PLAN.imported else FILLING.names,
+        results("logs/batches/features/batch{batch}.log"),
     conda:
         ENVIRONMENT
-    threads: FILLING.threads
+    threads: EMBEDDING.threads
     resources:
-        mem_mb=FILLING.mem_mb,
-        runtime=FILLING.runtime,
-        gpu=REQUESTS.gpus,
+        mem_mb=EMBEDDING.mem_mb,
+        runtime=EMBEDDING.runtime,
+        gpu=GPUS,
     params:
-        command=FILLING.command,
+        run=run_step,
+        device=device,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.features:embed_slides --settings {input.settings:q} --weights {input.weights:q}"
+        " --batch {wildcards.batch} --device {params.device} --threads {threads} --log {log:q}"
 
 
 rule import_slides:
+    """Copy features that were made elsewhere into stores."""
     input:
-        TILING.files,
-        CHECK.files,
+        settings=results("batches/features/settings.json"),
+        checked=ancient(rules.check_slides.output.sentinel),
+        tiles=tile_batches,
+        checksums=checksum_batches,
     output:
-        FILLING.output,
+        sentinel=touch(results("batches/features/batch{batch}.imported")),
     log:
-        FILLING.log,
-    wildcard_constraints:
-        job=FILLING.names if PLAN.imported else NO_JOBS,
+        results("logs/batches/features/batch{batch}.log"),
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=FILLING.mem_mb,
-        runtime=FILLING.runtime,
+        mem_mb=IMPORTING.mem_mb,
+        runtime=IMPORTING.runtime,
     params:
-        command=FILLING.command,
+        run=run_step,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.features:import_slides --settings {input.settings:q} --batch {wildcards.batch}"
+        " --log {log:q}"
 
 
-rule gather_features:
+# A checkpoint: once it has run, Snakemake asks again for the inputs of every job that reads the manifest. So the split,
+# the models and the fits are keyed on the slides that proved usable.
+checkpoint gather_features:
+    """List what became of every slide."""
     input:
-        TILING.files,
-        FILLING.files,
+        settings=results("manifest/settings.json"),
+        features=feature_batches,
+        tiles=tile_batches,
+        checksums=checksum_batches,
     output:
-        GATHERING.output,
+        manifest=results("manifest/manifest.json"),
     log:
-        GATHERING.log,
-    wildcard_constraints:
-        job=GATHERING.names,
+        results("logs/manifest.log"),
     retries: 0
     localrule: True
     conda:
         ENVIRONMENT
     params:
-        command=GATHERING.command,
+        run=run_step,
+        results=results_folder,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.gather:gather_features --settings {input.settings:q} --manifest {output.manifest:q}"
+        " --results {params.results:q} --log {log:q}"
 
 
 rule features:
+    """Write the table of slides."""
     input:
-        GATHERING.files,
+        settings=results("steps/features/settings.json"),
+        manifest=rules.gather_features.output.manifest,
     output:
-        published("features", "slides"),
+        slides=table("slides", "features"),
+        tables=results("steps/features/tables.json"),
+        summary=results("steps/features/summary.txt"),
     log:
-        stage_log("features"),
+        results("logs/steps/features/tables.log"),
     localrule: True
     conda:
         ENVIRONMENT
     params:
-        command=FEATURES.command,
+        run=run_step,
+        results=results_folder,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.gather:tabulate_slides --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --tables {output.tables:q} --summary {output.summary:q} --results {params.results:q} --log {log:q}"

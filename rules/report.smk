@@ -1,61 +1,72 @@
-VIEWING = Jobs("slide_views", {path: {"shard": at} for at, path in enumerate(PLAN.views)}, REQUESTS.per_slide)
-REPORT = stage_job("report", "report")
-PAGE = str(PLAN.results / "report.html")
-FINAL_RESULTS.extend([PAGE, *VIEWING.files])
-
-
 rule slide_views:
+    """Write the data behind the report's view of each slide, and the heatmaps for QuPath."""
     input:
-        FEATURES.files,
-        TABULATING.files,
-        EXPLAIN.files,
-        SCORING.files,
-        HEATMAPS.files,
+        settings=results("steps/views/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        explained=rules.explain.output.tables,
+        concepts=VIEWS.concepts,
+        scores=VIEWS.of_each_model(rules.score_sub_bags.output.scores),
+        heatmaps=VIEWS.of_each_model(rules.draw_heatmaps.output.heatmaps),
     output:
-        VIEWING.output,
+        icons=results("steps/views/shard{shard}.json"),
     log:
-        VIEWING.log,
-    wildcard_constraints:
-        job=VIEWING.names,
+        results("logs/steps/views/shard{shard}.log"),
     group:
-        "conclude" if SMALL_STUDY else None
+        CONCLUDE_GROUP
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=VIEWING.mem_mb,
-        runtime=VIEWING.runtime,
+        mem_mb=VIEWS.mem_mb,
+        runtime=VIEWS.runtime,
     params:
-        command=VIEWING.command,
+        run=run_step,
+        results=results_folder,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} report.views:write_views --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --concepts {input.concepts:q} --scores {input.scores:q} --heatmaps {input.heatmaps:q}"
+        " --shard {wildcards.shard} --icons {output.icons:q} --results {params.results:q} --log {log:q}"
 
 
 rule report:
+    """Write the page and its figures."""
     input:
-        COHORT.files,
-        VIEWING.files,
-        DRAWING.files,
-        forcing("report", "slide_views"),
+        settings=results("steps/report/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        tables=expand(
+            results("steps/{stage}/tables.json"), stage=["features", "concepts", "train", "explain", "cohort"]
+        ),
+        checkpoints=REPORTING.checkpoints,
+        examples=expand(rules.draw_concepts.output.examples, shard=SHARDS),
+        icons=expand(rules.slide_views.output.icons, shard=SHARDS),
     output:
-        published("report"),
-        page=report(PAGE, caption="../workflow/captions/report.rst", category="report", labels={"page": "report"}),
+        page=report(
+            results("report.html"),
+            caption="../workflow/captions/report.rst",
+            category="report",
+            labels={"page": "report"},
+        ),
         figures=report(
-            directory(PLAN.results / "figures"),
+            directory(results("steps/report/figures")),
             patterns=["{figure}.svg"],
             caption="../workflow/captions/figure.rst",
             category="figures",
             labels={"figure": "{figure}"},
         ),
+        summary=results("steps/report/summary.txt"),
     log:
-        stage_log("report"),
+        results("logs/steps/report/page.log"),
     group:
         "conclude"
     conda:
         ENVIRONMENT
     resources:
-        mem_mb=REPORT.mem_mb,
-        runtime=REPORT.runtime,
+        mem_mb=REPORTING.mem_mb,
+        runtime=REPORTING.runtime,
     params:
-        command=REPORT.command,
+        run=run_step,
+        results=results_folder,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} report.page:write_report --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --tables {input.tables:q} --checkpoints {input.checkpoints:q} --examples {input.examples:q}"
+        " --icons {input.icons:q} --figures {output.figures:q} --summary {output.summary:q}"
+        " --results {params.results:q} --log {log:q}"

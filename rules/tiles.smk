@@ -1,27 +1,48 @@
-TILING = batch_jobs("tile_slides", "tiles", REQUESTS.tiling)
+# Snakemake deletes a failed job's outputs. So a batch of slides declares only a sentinel, and skips finished slides.
+
+
+rule checksum_slides:
+    """Record the whole content of new files, by which an edit is later told from a copy."""
+    input:
+        settings=results("batches/checksums/settings.json"),
+    output:
+        sentinel=touch(results("batches/checksums/batch{batch}.done")),
+    log:
+        results("logs/batches/checksums/batch{batch}.log"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=CHECKSUMS.mem_mb,
+        runtime=CHECKSUMS.runtime,
+    params:
+        run=run_step,
+    shell:
+        "{params.run} stages.checksums:checksum_slides --settings {input.settings:q} --batch {wildcards.batch}"
+        " --log {log:q}"
 
 
 rule tile_slides:
+    """Find the tissue of a batch of slides, and lay the grid of patches."""
     input:
-        CHECK.files,
+        settings=results("batches/tiles/settings.json"),
+        checked=ancient(rules.check_slides.output.sentinel),
     output:
-        TILING.output,
+        sentinel=touch(results("batches/tiles/batch{batch}.done")),
     log:
-        TILING.log,
-    wildcard_constraints:
-        job=TILING.names,
+        results("logs/batches/tiles/batch{batch}.log"),
     conda:
         ENVIRONMENT
     resources:
         mem_mb=TILING.mem_mb,
         runtime=TILING.runtime,
     params:
-        command=TILING.command,
+        run=run_step,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.tiles:tile_slides --settings {input.settings:q} --batch {wildcards.batch} --log {log:q}"
 
 
 rule tiles:
     input:
-        TILING.files,
+        tile_batches,
+        checksum_batches,
     localrule: True

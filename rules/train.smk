@@ -1,80 +1,97 @@
-REPEATS = PLAN.config.train.repeats
-TRAINING = Jobs(
-    "train_fold",
-    {
-        PLAN.checkpoint(model, fold, repeat): {"model": model, "fold": fold, "repeat": repeat}
-        for model in PLAN.models
-        for repeat in range(REPEATS)
-        for fold in range(len(PLAN.folds))
-    },
-    REQUESTS.training,
-    final=True,
-)
-ENSEMBLES = [] if all(sample.cross_validated for sample in PLAN.samples) else PLAN.models
-PREDICTING = Jobs(
-    "predict_others", {PLAN.predictions(model): {"model": model} for model in ENSEMBLES}, REQUESTS.inference
-)
-TRAIN = stage_job("train", "train")
+rule split:
+    """Give each labelled slide its fold, keeping a patient's slides together."""
+    input:
+        settings=SPLITTING.settings_unless_finished,
+        manifest=ancient(rules.gather_features.output.manifest),
+    output:
+        folds=results("splits/{digest}/repeat{repeat}.json"),
+    log:
+        results("logs/splits/{digest}/repeat{repeat}.log"),
+    retries: 0
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        run=run_step,
+    shell:
+        "{params.run} stages.split:split --settings {input.settings:q} --repeat {wildcards.repeat}"
+        " --folds {output.folds:q} --log {log:q}"
 
 
 rule train_fold:
+    """Train one model with one fold held out."""
     input:
-        GATHERING.files,
+        settings=TRAINING.settings_unless_finished,
+        manifest=ancient(rules.gather_features.output.manifest),
+        folds=folds_of_model,
     output:
-        TRAINING.output,
+        checkpoint=results("models/{model}-{digest}/repeat{repeat}-fold{fold}.safetensors"),
     log:
-        TRAINING.log,
-    wildcard_constraints:
-        job=TRAINING.names,
+        results("logs/models/{model}-{digest}/repeat{repeat}-fold{fold}.log"),
     conda:
         ENVIRONMENT
     threads: TRAINING.threads
     resources:
         mem_mb=TRAINING.mem_mb,
         runtime=TRAINING.runtime,
-        gpu=REQUESTS.gpus,
+        gpu=GPUS,
     params:
-        command=TRAINING.command,
+        run=run_step,
+        device=device,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.train:train_fold --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --folds {input.folds:q} --fold {wildcards.fold} --device {params.device} --checkpoint {output.checkpoint:q}"
+        " --log {log:q}"
 
 
 rule predict_others:
+    """Predict the slides without a label, and the external cohorts."""
     input:
-        GATHERING.files,
-        PREDICTING.each(lambda model: PLAN.checkpoints(model, repeats=REPEATS)),
+        settings=results("predictions/{model}/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        folds=PREDICTION.folds,
+        checkpoints=PREDICTION.checkpoints,
     output:
-        PREDICTING.output,
+        logits=results("predictions/{model}/ensemble.npz"),
     log:
-        PREDICTING.log,
-    wildcard_constraints:
-        job=PREDICTING.names,
+        results("logs/predictions/{model}/ensemble.log"),
     conda:
         ENVIRONMENT
-    threads: PREDICTING.threads
+    threads: PREDICTION.threads
     resources:
-        mem_mb=PREDICTING.mem_mb,
-        runtime=PREDICTING.runtime,
+        mem_mb=PREDICTION.mem_mb,
+        runtime=PREDICTION.runtime,
     params:
-        command=PREDICTING.command,
+        run=run_step,
+        device=device,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.train:predict_others --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --folds {input.folds:q} --checkpoints {input.checkpoints:q} --device {params.device}"
+        " --logits {output.logits:q} --log {log:q}"
 
 
 rule train:
+    """Tabulate the held-out predictions, and score them."""
     input:
-        FEATURES.files,
-        TRAINING.files,
-        PREDICTING.files,
-        forcing("train", "train_fold"),
+        settings=results("steps/train/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        slides=ancient(rules.features.output.slides),
+        folds=EVALUATION.folds,
+        checkpoints=EVALUATION.checkpoints,
+        others=predictions_of_others,
     output:
-        published("train", *(["predictions", "metrics"] if PLAN.models else [])),
+        published=[table("predictions", "train"), table("metrics", "train")] if HAS_LABELS else [],
+        tables=results("steps/train/tables.json"),
+        summary=results("steps/train/summary.txt"),
     log:
-        stage_log("train"),
+        results("logs/steps/train/tables.log"),
     localrule: True
     conda:
         ENVIRONMENT
     params:
-        command=TRAIN.command,
+        run=run_step,
+        results=results_folder,
     shell:
-        "{params.command} {log:q}"
+        "{params.run} stages.evaluate:evaluate --settings {input.settings:q} --folds {input.folds:q}"
+        " --checkpoints {input.checkpoints:q} --others {input.others:q} --tables {output.tables:q}"
+        " --summary {output.summary:q} --results {params.results:q} --log {log:q}"

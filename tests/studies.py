@@ -1,5 +1,6 @@
 """Whole studies, run as users run them."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -9,10 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import yaml
+from scipy.special import softmax
 
 from pipeline_lib.cli.main import main
+from pipeline_lib.demo.bags import planted_bags, write_bags
 from pipeline_lib.demo.histology import paint_section
 from pipeline_lib.demo.svs import write_svs
+from pipeline_lib.planning.study import Study as PlannedStudy
+from pipeline_lib.study.samples import read_sheet
 
 BIN = Path(sys.executable).parent
 QUICK = {
@@ -20,6 +25,13 @@ QUICK = {
     "explain": {"shuffles": 3, "resamples": 2, "faithfulness_slides": 2},
     "cohort": {"permutations": 99},
 }
+
+
+BOOKKEEPING = {"all", "tiles", "concepts", "slide_settings", "analysis_settings"}
+
+
+def planned(config, **options):
+    return PlannedStudy(config, read_sheet(config), **options)
 
 
 class Study:
@@ -41,20 +53,26 @@ class Study:
         self.config_file.write_text(yaml.safe_dump(config, sort_keys=False))
 
     def run(self, *arguments, program="snakemake", succeeds=True, prefix=()):
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).with_name("crashing"))}
         done = subprocess.run(
-            [*prefix, BIN / program, *arguments], cwd=self.folder, capture_output=True, text=True, timeout=900
+            [*prefix, BIN / program, *arguments],
+            cwd=self.folder,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=900,
         )
-        output = done.stdout + done.stderr
+        output = done.stdout
         assert (done.returncode == 0) == succeeds, output[-6000:]
         return output
 
     def would_run(self, *arguments):
-        """The rules of a dry run, without the bare targets."""
-        return set(re.findall(r"^ *(?:local)?rule (\w+):", self.run("-n", *arguments), re.MULTILINE)) - {
-            "all",
-            "tiles",
-            "concepts",
-        }
+        """The rules of a dry run that do any work."""
+        return (
+            set(re.findall(r"^ *(?:local)?(?:rule|checkpoint) (\w+):", self.run("-n", *arguments), re.MULTILINE))
+            - BOOKKEEPING
+        )
 
     def table(self, name):
         return pd.read_csv(
@@ -74,6 +92,15 @@ class Study:
             path.parent.stem: path.stat().st_mtime_ns
             for path in self.folder.glob("results/features/*/[!.]*.zarr/zarr.json")
         }
+
+    def checkpoints(self):
+        """When each checkpoint was written."""
+        paths = self.folder.glob("results/models/*/*.safetensors")
+        return {path.relative_to(self.folder): path.stat().st_mtime_ns for path in paths}
+
+    def crash_on(self, *files):
+        """From now on, a worker that opens one of these files dies, as when a decoder crashes."""
+        (self.folder / "crash.txt").write_text("\n".join(files))
 
     def copy(self, folder):
         shutil.copytree(self.folder, folder)
@@ -106,3 +133,48 @@ def slide_study(folder, count=12, **config):
         "concepts": {"cells": {"source": "cells"}},
     }
     return Study(folder, **QUICK | small | config)
+
+
+def bag_study(folder, count=24, **config):
+    """Imported .npy bags with a table of concepts each. The even ones are positive, and hold the concept a."""
+    bags = planted_bags("a", list("abc"), count=count)
+    write_bags(folder, bags)
+    for number, bag in enumerate(bags):
+        np.save(folder / f"bag{number}.npy", bag.features)
+        pd.DataFrame({"concept": bag.concepts}).to_csv(folder / f"bag{number}.csv", index=False)
+    study = Study(folder, **QUICK | {"concepts": {"given": {"source": "table"}}} | config)
+    study.edit_sheet(
+        lambda rows: rows.assign(
+            slide_id=[f"s{number:02d}" for number in rows.index],
+            patient_id=[f"p{number:02d}" for number in rows.index],
+            features=[f"bag{number}.npy" for number in rows.index],
+            concepts=[f"bag{number}.csv" for number in rows.index],
+        )
+    )
+    return study
+
+
+def assert_no_model_spoke_about_a_patient_it_saw(study):
+    """From the results alone: find the checkpoints that give each prediction, and read whom they learnt from."""
+    from pipeline_lib.training.bags import Bag
+    from pipeline_lib.training.checkpoints import load_model, read_checkpoint_record
+    from pipeline_lib.training.inference import predict
+
+    sheet = pd.read_csv(study.folder / "samples.tsv", sep="\t").set_index("slide_id")
+    runs = {}
+    for path in sorted(study.checkpoints()):
+        record = read_checkpoint_record(study.folder / path)
+        seen = [*record["slides"]["training"], *record["slides"]["validation"]]
+        runs.setdefault(path.parent, []).append((load_model(study.folder / path), set(seen)))
+    for row in study.table("predictions").itertuples():
+        features = np.load(study.folder / sheet["features"][row.slide_id])
+        own = set(sheet.index[sheet["patient_id"] == row.patient_id])
+        speakers = []
+        for models in runs.values():
+            models = models if pd.isna(row.fold) else models[int(row.fold) : int(row.fold) + 1]
+            logits = [predict(model, [Bag("", features)])[0] for model, _ in models]
+            if models and abs(np.mean([softmax(each)[1] for each in logits]) - row.p_positive) < 1e-6:
+                speakers.append(models)
+        assert any(all(not own & seen for _, seen in models) for models in speakers), row
+    rules, predictions = (study.table(name).set_index("slide_id")["fold"] for name in ("rules", "predictions"))
+    pd.testing.assert_series_equal(rules, predictions[rules.index])

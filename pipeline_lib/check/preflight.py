@@ -3,103 +3,103 @@
 import logging
 import math
 import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-from pipeline_lib.check.slurm import slurm_warnings
+from pipeline_lib.check.labels import describe_labels
+from pipeline_lib.cluster.slurm import slurm_warnings
 from pipeline_lib.concepts.annotations import check_groups
 from pipeline_lib.explain.formulas import parse_formula
+from pipeline_lib.features.backbones import backbone_for
 from pipeline_lib.geometry.annotations import read_annotations
 from pipeline_lib.slides.isolation import isolated
 from pipeline_lib.slides.slide import open_slide
 from pipeline_lib.slides.source import Header
 from pipeline_lib.slides.tiling import lacks_only_scale
-from pipeline_lib.study.backbones import backbone_for
+from pipeline_lib.steps.slides import Check, PendingSlide
+from pipeline_lib.storage.files import in_units
 from pipeline_lib.study.errors import StudyError, refuse
-from pipeline_lib.study.files import in_units, write_json
-from pipeline_lib.study.plan import Plan
-from pipeline_lib.study.samples import Sample
 
 ANNOTATION_FILES, TYPICAL_TISSUE_SHARE, GRID_CELLS = 100, 0.3, 196
+ENLARGED_FROM = 1.5
+"""Patches that are enlarged by more than this are worth a warning."""
+
+log = logging.getLogger(__name__)
 
 
-def check_study(plan: Plan) -> None:
-    pending = {slide for kind in ("tiles", "features") for batch in plan.batches[kind] for slide in batch}
-    samples = [sample for sample in plan.samples if sample.slide_id in pending and "path" in sample.files]
+def check_study(*, settings: Check) -> None:
+    slides = [slide for batch in settings.batches for slide in batch]
     headers, problems = {}, []
-    for sample, found in zip(samples, isolated(_header_reader, samples)):
-        slide = f'{sample.place}: slide "{sample.slide_id}"'
-        if isinstance(found, Exception):
-            logging.warning("%s may be left out: %s.", slide, found)
+    for slide, header in zip(slides, isolated(_header_reader, slides)):
+        place = f'{slide.place}: slide "{slide.slide_id}"'
+        if isinstance(header, Exception):
+            log.warning("%s may be left out: %s.", place, header)
             continue
-        headers[sample.slide_id] = found
-        if found.mpp is None and not plan.imported:
-            problems.append(f'{slide} has no microns-per-pixel in its metadata. Add it in the "mpp" column.')
-        elif found.mpp and found.mpp > 1.5 * plan.config.tiles.mpp and not plan.imported:
-            logging.warning("%s is scanned at %.3g µm/px, so its patches are enlarged.", slide, found.mpp)
-    refuse(problems + _annotation_problems(plan, headers) + _query_problems(plan))
-    for note in [*plan.notes, *slurm_warnings(Path("slurm/config.yaml"))]:
-        logging.warning(note)
-    estimate = _estimate(plan, list(headers.values()))
-    patients = len({sample.patient_id for sample in plan.samples})
-    logging.getLogger(__name__).info(
-        "%d slides of %d patients; %d are still to do%s.", len(plan.samples), patients, len(pending), estimate
+        headers[slide.slide_id] = header
+        if settings.features is None:
+            continue
+        if header.mpp is None:
+            problems.append(f'{place} has no microns-per-pixel in its metadata. Add it in the "mpp" column.')
+        elif header.mpp > ENLARGED_FROM * settings.tiles.mpp:
+            log.warning("%s is scanned at %.3g µm/px, so its patches are enlarged.", place, header.mpp)
+    opened = [(slide, headers[slide.slide_id]) for slide in slides if slide.slide_id in headers]
+    refuse([*problems, *_annotation_problems(settings, opened), *_query_problems(settings.queries)])
+
+    for note in [*settings.notes, *slurm_warnings(Path("slurm/config.yaml"))]:
+        log.warning(note)
+    to_do = settings.without_features
+    estimate = _estimate(settings, [headers[slide] for slide in to_do if slide in headers])
+    log.info(
+        "%d slides of %d patients; %d are still to do%s.", settings.slides, settings.patients, len(to_do), estimate
     )
-    write_json(plan.receipt("check"), sorted(pending))
+    for line in describe_labels(settings.labels) if settings.labels else []:
+        log.info(line)
 
 
-def _header_reader() -> Any:
+def _header_reader() -> Callable[[PendingSlide], Header | OSError]:
     return _read_header
 
 
-def _read_header(sample: Sample) -> Header | OSError:
+def _read_header(pending: PendingSlide) -> Header | OSError:
     try:
-        with open_slide(sample.files["path"], mpp=sample.mpp) as slide:
+        with open_slide(pending.files["path"], mpp=pending.mpp) as slide:
             lacks_only_scale(slide)
             return slide.header
     except OSError as error:
         return error
 
 
-def _annotation_problems(plan: Plan, headers: dict[str, Header]) -> list[str]:
-    problems: list[str] = []
-    for name, settings in plan.config.concepts.items():
-        if settings.source != "annotations" or "concepts" not in plan.stages:
-            continue
-        files = {slide: file for slide in headers if (file := plan.by_id[slide].files.get(settings.file_column or ""))}
-        for slide in list(files)[:: math.ceil(len(files) / ANNOTATION_FILES) or 1]:
+def _annotation_problems(settings: Check, slides: list[tuple[PendingSlide, Header]]) -> Iterator[str]:
+    for name, source in settings.annotation_maps.items():
+        column = str(source.file_column)
+        files = [(slide.files[column], header) for slide, header in slides if column in slide.files]
+        for path, header in files[:: math.ceil(len(files) / ANNOTATION_FILES) or 1]:
             try:
-                path = Path(files[slide])
-                check_groups(
-                    read_annotations(path, headers[slide].frame, origin=settings.origin, classes=settings.classes),
-                    settings,
-                    path,
-                )
+                annotations = read_annotations(path, header.frame, origin=source.origin, classes=source.classes)
+                check_groups(annotations, source, path)
             except StudyError as error:
-                problems += [f"concepts.{name}: {problem}" for problem in error.problems]
-    return problems
+                yield from (f"concepts.{name}: {problem}" for problem in error.problems)
 
 
-def _query_problems(plan: Plan) -> list[str]:
-    problems = []
-    for text in plan.config.explain.queries if "explain" in plan.stages else []:
+def _query_problems(queries: list[str]) -> Iterator[str]:
+    for text in queries:
         try:
             parse_formula(text)
         except StudyError as error:
-            problems.append(f"config, explain.queries: {error}")
-    return problems
+            yield f"config, explain.queries: {error}"
 
 
-def _estimate(plan: Plan, headers: list[Header]) -> str:
-    if plan.imported or not headers:
+def _estimate(settings: Check, headers: list[Header]) -> str:
+    tiles, features = settings.tiles, settings.features
+    if features is None or not headers:
         return ""
-    tiles, features = plan.config.tiles, plan.config.features
     area = sum(header.bounds[2] * header.bounds[3] * (header.mpp or 0) ** 2 for header in headers)
     most = area / (tiles.patch_um * (1 - tiles.overlap)) ** 2
     size = most * backbone_for(features).width * 2 * (1 + features.grid * GRID_CELLS)
-    free = shutil.disk_usage(next(folder for folder in plan.features_folder.absolute().parents if folder.exists())).free
+    existing = next(folder for folder in settings.features_folder.absolute().parents if folder.exists())
+    free = shutil.disk_usage(existing).free
     if TYPICAL_TISSUE_SHARE * size > free:
-        logging.warning("The features may not fit on the disk. Free some space, or set features.folder.")
+        log.warning("The features may not fit on the disk. Free some space, or set features.folder.")
     usual = f"{TYPICAL_TISSUE_SHARE * most:,.0f} patches and {in_units(TYPICAL_TISSUE_SHARE * size)} of disk"
     limit = f"at most {most:,.0f} and {in_units(size)}"
     return f": about {usual} if {TYPICAL_TISSUE_SHARE:.0%} is tissue, {limit} ({in_units(free)} is free)"

@@ -1,61 +1,53 @@
-"""Find, and on request delete, results that the study no longer uses."""
+"""List, and on request delete, results that the study no longer uses."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline_lib.cli.status import disk_use
-from pipeline_lib.study.config import read_config
+from pipeline_lib.cli.study import open_study
+from pipeline_lib.planning.orphans import orphans
+from pipeline_lib.storage.files import in_units, remove
+from pipeline_lib.storage.published import forget_outdated
 from pipeline_lib.study.errors import StudyError
-from pipeline_lib.study.files import UNFINISHED, in_units, remove
-from pipeline_lib.study.plan import Plan
-from pipeline_lib.study.planning import make_plan
 
-KEYED = ("fits", "cells", "concepts", "models", "predictions", "sub_bags", "heatmaps", "audits")
-DIGEST = "[0-9a-f]" * 12
+LISTED_SINGLY = 8
+"""More orphans than this in one folder get one line together."""
 
 
-def clean_results(configfile: Path, *, delete: bool = False) -> None:
-    plan = make_plan(read_config(configfile))
+def clean_results(configfile: Sequence[Path], config: Sequence[str], *, delete: bool = False) -> None:
+    study = open_study(configfile, config)
     if delete and any(Path(".snakemake/locks").glob("*")):
         raise StudyError('Snakemake is running here, or was killed. Wait for it, or run "snakemake --unlock".')
-    sizes = {path: disk_use(path) for path in sorted(set(orphans(plan)))}
-    for path, size in sizes.items():
-        print(f"{in_units(size):>10}  {path}")
-        if delete:
-            remove(path)
+    sizes = {path: disk_use(path) for path in sorted(set(orphans(study)))}
+    _list(sizes)
     total = in_units(sum(sizes.values()))
-    print(
-        "Nothing is orphaned."
-        if not sizes
-        else f"Deleted {total}."
-        if delete
-        else f'{total} is orphaned. "slidelogic clean --delete" deletes it.'
-    )
-    if plan.config.features.folder:
-        print(f"{plan.config.features.folder} is left alone, as other studies may use it.")
+    if not sizes:
+        print("Nothing is orphaned.")
+    elif delete:
+        for path in sizes:
+            remove(path)
+            _remove_empty_folders(path.parent, study.results)
+        forget_outdated(study.results)
+        print(f"Deleted {total}.")
+    else:
+        print(f'{total} is orphaned. "slidelogic clean --delete" deletes it.')
+    if study.slides.folder.shared:
+        print(f"{study.slides.folder.path.parent} is left alone, as other studies may use it.")
 
 
-def orphans(plan: Plan) -> Iterator[Path]:
-    """Only what is named as this workflow names things, so that users' own files are safe."""
-    wanted = {plan.tiles_folder, plan.features_folder, plan.manifest, plan.vectors}
-    wanted |= {plan.folder(*name.split("/")) for name in plan.keys if name.split("/")[0] in KEYED}
-    own_features = plan.config.features.folder is None
-    for kind in (*KEYED, "tiles", "manifests", "vectors", *["features"] * own_features):
-        for path in (
-            path for ending in ("", ".json", ".npz") for path in (plan.results / kind).glob(f"*{DIGEST}{ending}")
-        ):
-            yield from path.glob(f"{UNFINISHED}*") if path in wanted else [path]
-    kept = {plan.tiles_file(slide, ending) for slide in plan.by_id for ending in (".json", ".npz", ".jpg", ".qc.jpg")}
-    kept |= {path for slide in plan.by_id for path in (plan.store(slide), plan.failure(slide))}
-    per_slide = [plan.tiles_folder, *[plan.features_folder] * own_features]
-    for name in (name for name in plan.config.concepts if f"cells/{name}" in plan.keys):
-        kept |= {plan.all_detected(name), *(plan.detections(name, slide) for slide in plan.by_id)}
-        per_slide.append(plan.folder("cells", name))
-    yield from (
-        path
-        for folder in per_slide
-        for path in folder.glob("*")
-        if path not in kept and path.suffix in (".json", ".npz", ".jpg", ".zarr")
-    )
-    yield from plan.results.glob("outdated")
-    yield from plan.results.glob(f"runs/{'[0-9a-f]' * len(plan.run)}")
+def _list(sizes: dict[Path, int]) -> None:
+    counts, lines = Counter(path.parent for path in sizes), Counter[str]()
+    for path, size in sizes.items():
+        count = counts[path.parent]
+        lines[str(path) if count <= LISTED_SINGLY else f"{path.parent} ({count} items)"] += size
+    for name, size in lines.items():
+        print(f"{in_units(size):>10}  {name}")
+
+
+def _remove_empty_folders(folder: Path, results: Path) -> None:
+    with suppress(OSError):  # not empty
+        while results in folder.parents:
+            folder.rmdir()
+            folder = folder.parent

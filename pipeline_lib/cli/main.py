@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from pipeline_lib import __version__
 from pipeline_lib.study.errors import StudyError
@@ -19,7 +20,13 @@ def _parser() -> argparse.ArgumentParser:
         own = commands.add_parser(name, help=text, description=text)
         own.set_defaults(function=function)
         if in_study:
-            own.add_argument("--configfile", type=Path, default=Path("config/config.yaml"), help="default: %(default)s")
+            as_for_snakemake: dict[str, Any] = {
+                "action": "append",
+                "default": [],
+                "help": "as for snakemake; may be repeated",
+            }
+            own.add_argument("--configfile", type=Path, metavar="FILE", **as_for_snakemake)
+            own.add_argument("--config", metavar="KEY=VALUE", **as_for_snakemake)
         return own
 
     init = command("init", "init:init_study", "Write a study folder in which plain `snakemake` works.")

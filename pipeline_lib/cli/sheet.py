@@ -7,12 +7,12 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from pipeline_lib.storage.files import write_bytes
 from pipeline_lib.study.errors import StudyError, listing, refuse
-from pipeline_lib.study.files import write_bytes
-from pipeline_lib.study.published import as_text
 from pipeline_lib.study.samples import FEATURE_SUFFIXES, PATIENT_NAMES, SLIDE_SUFFIXES, slide_name, tcga_patient
-from pipeline_lib.study.tables import read_table
-from pipeline_lib.study.values import is_missing, name_key
+from pipeline_lib.tables.reading import read_table
+from pipeline_lib.tables.values import is_missing, name_key
+from pipeline_lib.tables.writing import as_text
 
 ID_COLUMNS = ("slide_id", "slide", "filename", *PATIENT_NAMES, "id")
 CARRIED = {"patient_id": PATIENT_NAMES} | {name: (name,) for name in ("site", "fold", "cohort", "mpp", "time", "event")}

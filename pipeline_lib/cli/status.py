@@ -1,54 +1,60 @@
 """Progress, failures and disk use."""
 
-from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline_lib.study.config import read_config
-from pipeline_lib.study.files import in_units
-from pipeline_lib.study.plan import Plan
-from pipeline_lib.study.planning import features_outcome, make_plan, tiles_outcome, verdict
+from pipeline_lib.cli.study import open_study
+from pipeline_lib.planning.drafts import is_current
+from pipeline_lib.planning.study import Study
+from pipeline_lib.storage.files import in_units
 
-MOST_FAILURES = 30
+MOST_FAILURES, MOST_FOLDERS = 30, 6
 
 
 def disk_use(path: Path) -> int:
     return sum(file.lstat().st_size for file in ([path] if not path.is_dir() else path.rglob("*")) if not file.is_dir())
 
 
-def show_status(configfile: Path) -> None:
-    plan = make_plan(read_config(configfile))
-    outcomes = {slide: (found := features_outcome(plan, slide)) and verdict(plan, found) for slide in plan.by_id}
-    statuses = Counter(found.get("status") for found in outcomes.values())
-    failed = {slide: found for slide, found in outcomes.items() if found and found["status"] != "ok"}
-    checkpoints = [path for model in plan.models for path in plan.checkpoints(model, repeats=plan.config.train.repeats)]
-    progress = {
-        "tiles": (
-            f"{sum(bool(tiles_outcome(plan, slide)) for slide in plan.by_id)} of {len(plan.slide_keys['tiles'])} slides"
-        ),
-        "features": f"{statuses['ok']} of {len(outcomes)} slides, {len(failed)} failed, {_state(plan, 'features')}",
-        "concepts": _state(plan, "concepts"),
-        "train": f"{sum(path.exists() for path in checkpoints)} of {len(checkpoints)} models, {_state(plan, 'train')}",
-        **{stage: _state(plan, stage) for stage in ("explain", "cohort", "report")},
+def show_status(configfile: Sequence[Path], config: Sequence[str]) -> None:
+    study = open_study(configfile, config)
+    slides, trained = study.slides, study.training.trained
+    outcomes = {slide: outcome for slide, outcome in slides.outcomes.items() if outcome}
+    failed = {slide: outcome.reason for slide, outcome in outcomes.items() if outcome.status != "ok"}
+    tiled = [record for record in slides.tiled.values() if record]
+    left_out = sum(record.status not in ("ok", "imported") for record in tiled)
+    folders = [study.results / "models" / f"{name}-{digest}" for name, digest in trained.models.items()]
+    names = [
+        f"repeat{repeat}-fold{fold}.safetensors" for repeat in range(trained.repeats) for fold in range(trained.folds)
+    ]
+    models = [(folder / name).exists() for folder in folders for name in names]
+    counts = {
+        "tiles": f"{len(tiled) - left_out} of {len(slides.tile_keys)} slides, {left_out} left out",
+        "features": f"{len(outcomes) - len(failed)} of {len(slides.keys)} slides, {len(failed)} failed, ",
+        "train": f"{sum(models)} of {len(models)} models, ",
     }
-    for stage, text in progress.items():
-        print(f"{stage:<10}{text}")
+    print(f"{'tiles':<10}{counts['tiles']}")
+    for stage in ("features", "concepts", "train", "explain", "cohort", "report"):
+        print(f"{stage:<10}{counts.get(stage, '')}{_state(study, stage)}")
     if failed:
-        print("\nFailed slides")
-    for slide, found in list(failed.items())[:MOST_FAILURES]:
-        print(f"  {slide}: {found['reason']}")
+        print("\nSlides left out")
+    for slide, reason in list(failed.items())[:MOST_FAILURES]:
+        print(f"  {slide}: {reason}")
     if len(failed) > MOST_FAILURES:
         print(f"  and {len(failed) - MOST_FAILURES} more")
-    sizes = {
-        str(folder): disk_use(folder)
-        for folder in {*plan.results.glob("*"), plan.features_folder.parent}
-        if folder.exists()
-    }
-    print(f"\nDisk use: {in_units(sum(sizes.values()))}")
-    for name, size in sorted(sizes.items(), key=lambda item: -item[1])[:6]:
-        print(f"  {in_units(size):>10}  {name}")
+    _show_disk_use({*study.results.glob("*"), slides.folder.path.parent})
 
 
-def _state(plan: Plan, stage: str) -> str:
-    if stage in ("train", "explain", "cohort") and not plan.models:
+def _state(study: Study, stage: str) -> str:
+    if stage in ("train", "explain", "cohort") and not study.training.trained.models:
         return "left out: no labels"
-    return "up to date" if plan.stamp(stage).exists() and not plan.batches["features"] else "to do"
+    folder = study.results / "steps" / stage
+    finished = (folder / ("summary.txt" if stage == "report" else "tables.json")).exists()
+    current = is_current(study.steps()[f"steps/{stage}"], folder) and "manifest" not in study.stale
+    return "up to date" if finished and current else "to do"
+
+
+def _show_disk_use(folders: set[Path]) -> None:
+    sizes = {str(folder): disk_use(folder) for folder in folders if folder.exists()}
+    print(f"\nDisk use: {in_units(sum(sizes.values()))}")
+    for name, size in sorted(sizes.items(), key=lambda item: -item[1])[:MOST_FOLDERS]:
+        print(f"  {in_units(size):>10}  {name}")

@@ -38,6 +38,21 @@ class Symbolic:
 
 
 @dataclass
+class Grouping:
+    """How one model's patients were clustered on one map, or the reason why they were not."""
+
+    model: str
+    map: str
+    without_rule: int
+    reason: str = ""
+    k: int | None = None
+    silhouettes: dict[int, float] | None = None
+    variance: Any = None
+    """The shares that the first two principal components hold."""
+    dendrogram: dict[str, Any] | None = None
+
+
+@dataclass
 class CohortAnalysis:
     """Both tables are indexed by patient. `patients` has `label`, `fold`, `site`, `cohort`, `time` and `event`."""
 
@@ -47,7 +62,7 @@ class CohortAnalysis:
     settings: CohortSettings
     seed: int = 0
     rows: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
-    facts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    groupings: list[Grouping] = field(default_factory=list)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         tables = {name: pd.DataFrame(rows) for name, rows in self.rows.items() if rows}
@@ -65,33 +80,36 @@ class CohortAnalysis:
 
     def add_symbolic(self, symbolic: Symbolic) -> None:
         patients, names = (self.patients.loc[symbolic.vectors.index], {"model": symbolic.model, "map": symbolic.map})
-        facts = self.facts[f"{symbolic.model}/{symbolic.map}"] = {"undetermined": len(self.patients) - len(patients)}
+        grouping = Grouping(symbolic.model, symbolic.map, without_rule=len(self.patients) - len(patients))
+        self.groupings.append(grouping)
         if self.settings.only is not None:
             patients = patients[patients["label"] == self.settings.only]
         vectors, internal = symbolic.vectors.loc[patients.index], patients["cohort"].isna().to_numpy()
         try:
-            found = cluster_patients(vectors.to_numpy(), internal, self.settings, seed=self.seed)
+            clustering = cluster_patients(vectors.to_numpy(), internal, self.settings, seed=self.seed)
         except CannotCluster as error:
-            facts["reason"] = str(error)
+            grouping.reason = str(error)
             for cohort, _ in self._followed_up(self.patients):
                 self.rows["survival"].append(
                     {"grouping": "/".join(names.values()), "cohort": cohort, "reason": str(error)}
                 )
             return
         patients = patients.assign(
-            cluster=found.clusters, group=self._like(found.clusters, patients), absent_concepts=symbolic.absent
+            cluster=clustering.clusters,
+            group=self._like(clustering.clusters, patients),
+            absent_concepts=symbolic.absent,
         )
         listed = patients.assign(
             **names,
             patient_id=patients.index,
             positive_like=patients["group"],
-            pc1=found.plane[:, 0],
-            pc2=found.plane[:, 1],
+            pc1=clustering.plane[:, 0],
+            pc2=clustering.plane[:, 1],
         )
         self.rows["clusters"] += listed[CLUSTER_COLUMNS].to_dict("records")
-        facts |= {"k": found.k, "silhouettes": found.silhouettes, "variance": found.variance}
-        facts["dendrogram"] = _dendrogram(found)
-        self._stability(names, found, patients, vectors[symbolic.without_negation])
+        grouping.k, grouping.silhouettes, grouping.variance = clustering.k, clustering.silhouettes, clustering.variance
+        grouping.dendrogram = _dendrogram(clustering)
+        self._stability(names, clustering, patients, vectors[symbolic.without_negation])
         self._describe(names, patients[internal], vectors[internal])
         for cohort, followed in self._followed_up(patients):
             self._symbolic_survival({"grouping": "/".join(names.values()), "cohort": cohort}, followed)
@@ -102,10 +120,14 @@ class CohortAnalysis:
             clusters, (patients["label"] == self.positive).to_numpy(), counted, self.settings.positive_share
         )
 
-    def _stability(self, names: dict[str, str], found: Clustering, patients: pd.DataFrame, plain: pd.DataFrame) -> None:
-        variants = {f"k = {k}": found.by_k[k] for k in (found.k - 1, found.k + 1) if k in found.by_k}
+    def _stability(
+        self, names: dict[str, str], clustering: Clustering, patients: pd.DataFrame, plain: pd.DataFrame
+    ) -> None:
+        variants = {
+            f"k = {k}": clustering.by_k[k] for k in (clustering.k - 1, clustering.k + 1) if k in clustering.by_k
+        }
         settings, internal = (
-            self.settings.model_copy(update={"k": found.k, "max_k": 2}),
+            self.settings.model_copy(update={"k": clustering.k, "max_k": 2}),
             patients["cohort"].isna().to_numpy(),
         )
         with suppress(CannotCluster):
@@ -114,7 +136,7 @@ class CohortAnalysis:
             ).clusters
         for variant, clusters in variants.items():
             same = np.mean((self._like(clusters, patients) == patients["group"])[internal])
-            rand = adjusted_rand_score(found.clusters[internal], clusters[internal])
+            rand = adjusted_rand_score(clustering.clusters[internal], clusters[internal])
             self.rows["cluster_stability"].append(
                 names | {"variant": variant, "same_group": same, "adjusted_rand": rand}
             )
@@ -188,8 +210,8 @@ class CohortAnalysis:
         ]
 
 
-def _dendrogram(found: Clustering) -> dict[str, Any]:
+def _dendrogram(clustering: Clustering) -> dict[str, Any]:
     """The lines of the top of Ward's tree, and the height at which it has k branches."""
-    tree = hierarchy.dendrogram(found.linkage, DENDROGRAM_LEAVES, "lastp", no_plot=True)
-    cut = float(found.linkage[-found.k : len(found.linkage) - found.k + 2, 2].mean())
+    tree = hierarchy.dendrogram(clustering.linkage, DENDROGRAM_LEAVES, "lastp", no_plot=True)
+    cut = float(clustering.linkage[-clustering.k : len(clustering.linkage) - clustering.k + 2, 2].mean())
     return {"x": tree["icoord"], "y": tree["dcoord"], "cut": cut}

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from pipeline_lib.study.errors import StudyError
-from pipeline_lib.study.values import Numbers, common_spellings
+from pipeline_lib.tables.values import Numbers, common_spellings
 
 MOST_LEVELS = 6
 

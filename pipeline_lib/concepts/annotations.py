@@ -9,7 +9,7 @@ from pipeline_lib.geometry.annotations import Annotations, read_annotations
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.study.errors import StudyError, listing
 from pipeline_lib.study.settings.concepts import AnnotationMap, ClassifierMap
-from pipeline_lib.study.values import natural_order
+from pipeline_lib.tables.values import natural_order
 
 LESION_CONCEPTS = ["Normal", "Mix", "Tumor"]
 TOLERANCE = 1e-6

@@ -2,23 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 from pipeline_lib.concepts import annotations
 from pipeline_lib.concepts.linear import FIT_VALUES, on_raw_features, standardised
-from pipeline_lib.concepts.maps import NONE, NoConcepts, SlideInput
+from pipeline_lib.concepts.maps import NONE, Fit, NoConcepts, SlideInput
 from pipeline_lib.study.errors import StudyError, listing
 from pipeline_lib.study.settings.concepts import ClassifierMap
-from pipeline_lib.study.values import common_spellings
+from pipeline_lib.tables.values import common_spellings
 
 STRENGTH, FOLDS = 0.01, 5
 
 
-def fit(
-    settings: ClassifierMap, slides: Sequence[SlideInput], seed: int
-) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def fit(settings: ClassifierMap, slides: Sequence[SlideInput], seed: int) -> Fit:
     features, labels, patients = _examples(settings, slides, np.random.default_rng(seed))
     names = np.unique(labels).tolist()
     if len(names) < 2:
@@ -26,7 +23,7 @@ def fit(
             f"config, concepts: a classifier needs two classes, and the annotations give {listing(names) or 'none'}."
             " Set background."
         )
-    return _train(features, labels), {"names": names, "scores": _held_out_scores(features, labels, patients)}
+    return Fit(_train(features, labels), names, _held_out_scores(features, labels, patients))
 
 
 def _examples(

@@ -12,7 +12,7 @@ FIT_VALUES = 2**25
 
 def assign(settings: MapSettings, slide: SlideInput) -> SlideConcepts:
     assert slide.fitted is not None
-    weights, bias, names = slide.fitted["weights"], slide.fitted["bias"], slide.fitted.facts["names"]
+    weights, bias, names = slide.fitted.arrays["weights"], slide.fitted.arrays["bias"], slide.fitted.names
     features = slide.store.array()
     chunks = (
         features[start : start + ROWS_AT_ONCE].astype(np.float32) for start in range(0, len(features), ROWS_AT_ONCE)

@@ -4,15 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline_lib.features.store import Store
 from pipeline_lib.geometry.documents import Frame
 from pipeline_lib.geometry.patches import Patches
-from pipeline_lib.study.arrays import Arrays
+from pipeline_lib.steps.inputs import by_name
+from pipeline_lib.storage.arrays import Arrays, write_arrays
 from pipeline_lib.study.settings.concepts import MapSettings
-from pipeline_lib.study.values import common_spellings, name_key, natural_order
+from pipeline_lib.tables.values import common_spellings, name_key, natural_order
 
 NONE = -1
 
@@ -38,6 +40,26 @@ class SlideConcepts:
 
 
 @dataclass(frozen=True)
+class Fit:
+    """What a map has learnt from the cohort."""
+
+    arrays: Mapping[str, np.ndarray]
+    names: list[str]
+    scores: dict[str, float] = field(default_factory=dict)
+    """On held-out patients."""
+    encoder: str = ""
+    """The architecture of a cell classifier."""
+
+    def write(self, path: Path) -> None:
+        write_arrays(path, self.arrays, {"names": self.names, "scores": self.scores, "encoder": self.encoder})
+
+    @classmethod
+    def read(cls, path: Path) -> "Fit":
+        stored = Arrays(path)
+        return cls(dict(stored), **stored.metadata)
+
+
+@dataclass(frozen=True)
 class SlideInput:
     slide_id: str
     store: Store
@@ -46,7 +68,7 @@ class SlideInput:
     patient_id: str = ""
     lesion_free: bool = False
     """The slide's class says that it has no lesion to outline."""
-    fitted: Arrays | None = None
+    fitted: Fit | None = None
     parents: Mapping[str, SlideConcepts] = field(default_factory=dict)
 
     @property
@@ -72,28 +94,46 @@ def new_names(names: Sequence[str], settings: MapSettings) -> list[str | None]:
     return [None if among([old, new], settings.ignore) else spelling[new] for old, new in zip(names, final)]
 
 
+class SlideSummary(NamedTuple):
+    names: list[str]
+    counts: list[int]
+    note: str
+    """Why the slide has no concepts."""
+
+
+def write_map(path: Path, slides: Mapping[str, SlideConcepts], notes: Mapping[str, str]) -> None:
+    """One shard of a map."""
+    codes = {slide: concepts.codes.astype(np.int16) for slide, concepts in slides.items()}
+    summaries = {slide: (concepts.names, concepts.counts(), notes.get(slide, "")) for slide, concepts in slides.items()}
+    write_arrays(path, codes, summaries)
+
+
 class ConceptMap:
     """One map over the whole study, with one list of names for all slides."""
 
     def __init__(self, shards: Iterable[Path]) -> None:
-        self._shards = [Arrays(path) for path in shards]
-        self._shard_of = {slide: shard for shard in self._shards for slide in shard}
-        self.facts = {slide: facts for shard in self._shards for slide, facts in shard.facts.items()}
-        self._spelling = common_spellings(name for facts in self.facts.values() for name in facts["names"])
+        self._shard_of = {slide: shard for shard in map(Arrays, shards) for slide in shard}
+        self._summaries = {slide: SlideSummary(*shard.metadata[slide]) for slide, shard in self._shard_of.items()}
+        self._spelling = common_spellings(name for summary in self._summaries.values() for name in summary.names)
+        self.notes = {slide: summary.note for slide, summary in self._summaries.items() if summary.note}
 
     @cached_property
     def names(self) -> list[str]:
         """The concepts that some patch has."""
-        pairs = (pair for facts in self.facts.values() for pair in zip(facts["names"], facts["counts"]))
+        pairs = (pair for summary in self._summaries.values() for pair in zip(summary.names, summary.counts))
         return natural_order(self._spelling[name] for name, count in pairs if count)
 
     def counts(self, slide: str) -> dict[str, int]:
         """Patches of each concept that the slide has."""
-        own = {
-            self._spelling[name]: count for name, count in zip(self.facts[slide]["names"], self.facts[slide]["counts"])
-        }
-        return {name: own[name] for name in self.names if own.get(name)}
+        summary = self._summaries[slide]
+        counts = {self._spelling[name]: count for name, count in zip(summary.names, summary.counts)}
+        return {name: counts[name] for name in self.names if counts.get(name)}
 
     def __getitem__(self, slide: str) -> SlideConcepts:
-        own = SlideConcepts(self._shard_of[slide][slide], self.facts[slide]["names"])
-        return own.recoded([self._spelling[name] for name in own.names], self.names)
+        stored = SlideConcepts(self._shard_of[slide][slide], self._summaries[slide].names)
+        return stored.recoded([self._spelling[name] for name in stored.names], self.names)
+
+
+def read_maps(shards: Iterable[Path]) -> dict[str, ConceptMap]:
+    """From files that each lie in a folder with the name of their map."""
+    return {name: ConceptMap(paths) for name, paths in by_name(shards).items()}

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from pipeline_lib.concepts import annotations, cells, classifier, clusters, combine, linear, regions, table
-from pipeline_lib.concepts.maps import SlideConcepts, SlideInput
+from pipeline_lib.concepts.maps import Fit, SlideConcepts, SlideInput
 
 ASSIGN: dict[str, Callable[[Any, SlideInput], SlideConcepts]] = {
     "annotations": annotations.assign,
@@ -18,7 +16,7 @@ ASSIGN: dict[str, Callable[[Any, SlideInput], SlideConcepts]] = {
     "regions": regions.assign,
     "combine": combine.assign,
 }
-FIT: dict[str, Callable[[Any, Sequence[SlideInput], int], tuple[dict[str, np.ndarray], dict[str, Any]]]] = {
+FIT: dict[str, Callable[[Any, Sequence[SlideInput], int], Fit]] = {
     "classifier": classifier.fit,
     "clusters": clusters.fit,
 }

@@ -6,8 +6,8 @@ from pipeline_lib.concepts.maps import NONE, NoConcepts, SlideConcepts, SlideInp
 from pipeline_lib.geometry.cells import table_points
 from pipeline_lib.study.errors import StudyError
 from pipeline_lib.study.settings.concepts import TableMap
-from pipeline_lib.study.tables import Table, read_table
-from pipeline_lib.study.values import is_missing
+from pipeline_lib.tables.reading import Table, read_table
+from pipeline_lib.tables.values import is_missing
 
 
 def assign(settings: TableMap, slide: SlideInput) -> SlideConcepts:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline_lib.explain.formulas import parse_formula
-from pipeline_lib.study.published import write_table
+from pipeline_lib.tables.writing import write_table
 
 SIDE = 224
 

@@ -13,9 +13,9 @@ from pipeline_lib.demo.histology import TISSUES, paint_section
 from pipeline_lib.demo.svs import write_svs
 from pipeline_lib.explain.formulas import parse_formula
 from pipeline_lib.geometry import qupath
+from pipeline_lib.storage.files import write_json
 from pipeline_lib.study.errors import StudyError, listing
-from pipeline_lib.study.files import write_json
-from pipeline_lib.study.published import write_table
+from pipeline_lib.tables.writing import write_table
 
 PLANTED_RULE = "Neoplastic AND NOT Inflammatory"
 FOLLOW_UP_MONTHS = 96

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import tifffile
 
-from pipeline_lib.study.files import atomic
+from pipeline_lib.storage.files import atomic
 
 
 def write_svs(

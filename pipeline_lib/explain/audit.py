@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import fisher_exact
 
-from pipeline_lib.study.values import name_key
+from pipeline_lib.tables.values import name_key
 
 COMMON_IN_SLIDES, COMMON_SHARE = 0.5, 0.1
 SIGNIFICANT, SUSPICIOUS_SHARE = 0.05, 0.1

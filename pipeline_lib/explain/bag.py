@@ -16,7 +16,7 @@ from pipeline_lib.explain.tables import concept_effects, pair_effects, sub_bag_r
 from pipeline_lib.models.base import MILModel
 from pipeline_lib.study.errors import StudyError
 from pipeline_lib.study.settings.analysis import ExplainSettings
-from pipeline_lib.study.values import natural_order
+from pipeline_lib.tables.values import natural_order
 from pipeline_lib.training.inference import tokens_of
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline_lib.explain.formulas import Formula, atom, majority, parse_formula
 from pipeline_lib.study.errors import StudyError, listing, suggestion
 from pipeline_lib.study.settings.base import MOST_CONCEPTS
-from pipeline_lib.study.values import name_key
+from pipeline_lib.tables.values import name_key
 
 
 @cache

@@ -1,16 +1,22 @@
-"""Sub-bag scores on disk."""
+"""Sub-bag scores, heatmaps and symbolic vectors on disk."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from pipeline_lib.explain.queries import QuerySpace
 from pipeline_lib.explain.scores import SubBagScores
-from pipeline_lib.study.arrays import Arrays, write_arrays
+from pipeline_lib.storage.arrays import Arrays, write_arrays
+
+DROPPING = "dropping "
 
 
 def write_scores(path: Path, scores: Mapping[str, SubBagScores | None]) -> None:
     scored = {slide: own for slide, own in scores.items() if own is not None}
-    facts = {slide: {"present": own.present, "shuffled": len(own.shuffled)} for slide, own in scored.items()}
-    write_arrays(path, {slide: own.stacked() for slide, own in scored.items()}, facts)
+    metadata = {slide: {"present": own.present, "shuffled": len(own.shuffled)} for slide, own in scored.items()}
+    write_arrays(path, {slide: own.stacked() for slide, own in scored.items()}, metadata)
 
 
 class StoredScores:
@@ -21,5 +27,69 @@ class StoredScores:
         if (shard := self._shard_of.get(slide)) is None:
             return None
         return SubBagScores.unstacked(
-            shard.facts[slide]["present"], shard[slide], shuffled=shard.facts[slide]["shuffled"]
+            shard.metadata[slide]["present"], shard[slide], shuffled=shard.metadata[slide]["shuffled"]
         )
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    logits: list[float]
+    fold: int
+    arrays: Mapping[str, np.ndarray]
+    """`relevance`, ProtoMIL's matrix and, on some slides, a curve for each order of dropping patches."""
+
+
+def write_heatmaps(path: Path, heatmaps: Mapping[str, Heatmap]) -> None:
+    arrays = {f"{slide}/{name}": array for slide, heatmap in heatmaps.items() for name, array in heatmap.arrays.items()}
+    metadata = {slide: (heatmap.logits, heatmap.fold, list(heatmap.arrays)) for slide, heatmap in heatmaps.items()}
+    write_arrays(path, arrays, metadata)
+
+
+class StoredHeatmaps:
+    def __init__(self, shards: Iterable[Path]) -> None:
+        self._shard_of = {slide: shard for shard in map(Arrays, shards) for slide in shard.metadata}
+
+    def __getitem__(self, slide: str) -> Heatmap:
+        shard = self._shard_of[slide]
+        logits, fold, names = shard.metadata[slide]
+        return Heatmap(logits, fold, {name: shard[f"{slide}/{name}"] for name in names})
+
+    def call(self, slide: str) -> int:
+        """The class that the model gives the slide."""
+        logits, _, _ = self._shard_of[slide].metadata[slide]
+        return int(np.argmax(logits))
+
+    def dropping_curves(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each with its order of dropping."""
+        for slide, shard in self._shard_of.items():
+            _, _, names = shard.metadata[slide]
+            for name in names:
+                if name.startswith(DROPPING):
+                    yield name.removeprefix(DROPPING), shard[f"{slide}/{name}"]
+
+
+@dataclass(frozen=True)
+class SymbolicVectors:
+    """Each slide's alignment with each query, for one model on one map."""
+
+    values: np.ndarray
+    queries: list[str]
+    simplest_first: list[int]
+    without_negation: list[str]
+
+
+def write_vectors(path: Path, vectors: Mapping[tuple[str, str], np.ndarray], spaces: Mapping[str, QuerySpace]) -> None:
+    metadata = {
+        name: (
+            space.names,
+            space.simplest_first(space.concepts),
+            [query for query, formula in zip(space.names, space.formulas) if not formula.negations],
+        )
+        for name, space in spaces.items()
+    }
+    write_arrays(path, {f"{model}/{name}": values for (model, name), values in vectors.items()}, metadata)
+
+
+def read_vectors(path: Path, model: str, name: str) -> SymbolicVectors:
+    stored = Arrays(path)
+    return SymbolicVectors(stored[f"{model}/{name}"], *stored.metadata[name])

@@ -2,13 +2,11 @@
 
 from functools import cache
 from itertools import compress
-from typing import Any
 
 from pipeline_lib.explain.games import interactions, shapley_values
 from pipeline_lib.explain.queries import subsets
 from pipeline_lib.explain.scores import SubBagScores, scalar
-
-Rows = list[dict[str, Any]]
+from pipeline_lib.tables.writing import Rows
 
 
 @cache

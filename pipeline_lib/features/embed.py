@@ -12,7 +12,7 @@ import torch
 from pipeline_lib.features.encoder import Encoder
 from pipeline_lib.features.store import NotFinite, Store, writing_store
 from pipeline_lib.geometry.patches import Patches
-from pipeline_lib.slides.patches import Batch, PatchReader, in_order
+from pipeline_lib.slides.patches import Batch, PatchReader, prefetch
 from pipeline_lib.slides.slide import Slide
 from pipeline_lib.slides.stain import Macenko
 from pipeline_lib.study.errors import SlideError
@@ -64,9 +64,9 @@ def _embedded(reader: PatchReader, encoder: Encoder, threads: int) -> Iterator[t
 
     runs = reader.runs(encoder.batch_size)
     if encoder.device.type == "cuda":  # two callers, so that one batch is queued while the other runs
-        results = in_order(embed, in_order(read, runs, threads=threads), threads=2)
+        results = prefetch(embed, prefetch(read, runs, threads=threads), threads=2)
     else:  # each core reads and embeds its own batch, and none waits for another
-        results = in_order(lambda run: embed(read(run)), runs, threads=threads)
+        results = prefetch(lambda run: embed(read(run)), runs, threads=threads)
     return (result for result in results if len(result[0]))
 
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
+from pipeline_lib.features.backbones import backbone_for
 from pipeline_lib.features.device import choose_device, choose_precision
 from pipeline_lib.features.networks import build_network
 from pipeline_lib.features.weights import Weights, fetch_weights
-from pipeline_lib.study.backbones import backbone_for
 from pipeline_lib.study.settings.slides import FeatureSettings
 
 SMALLEST_INPUT = 128  # below this, the last layers of a convolutional network see mostly padding

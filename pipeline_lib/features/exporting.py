@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 
 from pipeline_lib.features.store import Store
+from pipeline_lib.storage.files import atomic
 from pipeline_lib.study.errors import StudyError
-from pipeline_lib.study.files import atomic
 
 Layout = Literal["clam", "trident", "stamp"]
 

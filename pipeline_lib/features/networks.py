@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from pipeline_lib.study.backbones import IMAGENET, Backbone, Channels
+from pipeline_lib.features.backbones import IMAGENET, Backbone, Channels
+from pipeline_lib.storage.files import read_json, read_record
 from pipeline_lib.study.errors import StudyError
-from pipeline_lib.study.files import read_json, read_record
 
 TRANSFORMER_SIDE = 224
 PLAIN_LAYERS = {nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d, nn.Flatten, nn.Identity}

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 
 from pipeline_lib.geometry.patches import Patches
+from pipeline_lib.storage.files import atomic, read_json, to_json
 from pipeline_lib.study.errors import StudyError
-from pipeline_lib.study.files import atomic, read_json, to_json
 
 FORMAT_VERSION = 1
 MAPPED_ABOVE_BYTES = 2**20
@@ -43,20 +44,22 @@ class StoreWriter:
             file.write(np.ascontiguousarray(rows, dtype).data)
 
     def finish(self) -> None:
-        for name, (shape, dtype) in self.layouts.items():
-            array = {
-                "shape": shape,
-                "data_type": dtype.name,
-                "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shape}},
-                "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-                "fill_value": "NaN" if dtype.kind == "f" else -1,  # a lost chunk must not read as zeros
-                "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
-            }
-            (self.folder / name / "zarr.json").write_bytes(to_json({"zarr_format": 3, "node_type": "array", **array}))
+        """The chunks are on disk already, so zarr only describes them."""
+        import zarr  # slow to import, and reading a store has no use for it
+
         patches, width = self.layouts["features"][0]
         attributes = self.attributes | {"patches": patches, "width": width, "has_coords": "coords" in self.layouts}
-        group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-        (self.folder / "zarr.json").write_bytes(to_json(group))
+        group = zarr.create_group(self.folder, zarr_format=3, attributes=orjson.loads(to_json(attributes)))
+        for name, (shape, dtype) in self.layouts.items():
+            group.create_array(
+                name,
+                shape=tuple(shape),
+                chunks=tuple(shape),
+                dtype=dtype,
+                compressors=None,
+                chunk_key_encoding={"name": "default", "separator": "."},
+                fill_value=np.nan if dtype.kind == "f" else -1,  # a lost chunk must not read as zeros
+            )
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from huggingface_hub import HfApi, errors, snapshot_download
 
-from pipeline_lib.study.backbones import PRESETS, Backbone, backbone_for, local_weights
+from pipeline_lib.features.backbones import PRESETS, Backbone, backbone_for, local_weights
 from pipeline_lib.study.errors import StudyError, suggestion
 from pipeline_lib.study.settings.slides import FeatureSettings
 

@@ -10,10 +10,10 @@ import shapely
 
 from pipeline_lib.geometry import qupath
 from pipeline_lib.geometry.documents import Frame, read_document, reading
-from pipeline_lib.study.arrays import Arrays, write_arrays
+from pipeline_lib.storage.arrays import Arrays, write_arrays
 from pipeline_lib.study.errors import StudyError
-from pipeline_lib.study.tables import Table, read_table
-from pipeline_lib.study.values import Numbers
+from pipeline_lib.tables.reading import Table, read_table
+from pipeline_lib.tables.values import Numbers
 
 QUPATH_COLUMNS = ("Centroid X µm", "Centroid X px")
 
@@ -41,7 +41,7 @@ class Cells:
     @classmethod
     def load(cls, path: Path) -> "Cells":
         saved = Arrays(path)
-        return cls(saved["points"], saved["codes"], saved.facts)
+        return cls(saved["points"], saved["codes"], saved.metadata)
 
 
 def read_cells(

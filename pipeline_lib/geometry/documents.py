@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
-import cramjam
+import imagecodecs
 import orjson
 from defusedxml import DefusedXmlException, ElementTree
 from shapely.errors import ShapelyError
@@ -56,7 +56,7 @@ def reading(path: Path, what: str) -> Iterator[None]:
         ParseError,
         RecursionError,
         ShapelyError,
-        cramjam.DecompressionError,
+        imagecodecs.SnappyError,
     ) as error:
         raise StudyError(f"{path}: cannot be read as {what}: {error}. Export it again.") from None
 
@@ -77,8 +77,7 @@ def read_document(path: Path) -> Any:
     _limit(path.stat().st_size, LARGEST_JSON)
     content = path.read_bytes()
     if path.suffix.lower() == ".snappy":
-        _limit(cramjam.snappy.decompress_raw_len(content), LARGEST_JSON)
-        content = bytes(cramjam.snappy.decompress_raw(content))
+        content = bytes(imagecodecs.snappy_decode(content))  # the format allows at most 4 GB
     return orjson.loads(content.removeprefix(b"\xef\xbb\xbf"))
 
 

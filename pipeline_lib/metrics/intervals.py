@@ -3,10 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from pipeline_lib.metrics.scores import METRICS, RANKING_METRICS, auroc
+from pipeline_lib.metrics.scores import METRICS, RANKING_METRICS
 
 DRAWS, DRAWS_AT_ONCE = 2000, 250
-SITE_CONFOUNDS_FROM = 0.7
 
 
 def probability_columns(classes: list[str]) -> list[str]:
@@ -69,16 +68,3 @@ def resample_counts(strata: np.ndarray, draws: int, random: np.random.Generator)
         )
         counts += np.bincount(picked.ravel(), minlength=counts.size).reshape(counts.shape)
     return counts
-
-
-def site_auroc(patients: pd.DataFrame) -> float:
-    """How well `site` alone predicts `label`: each `fold` by its sites' class shares in the other folds."""
-    patients = patients.fillna({"site": ""})
-    labels, _ = pd.factorize(patients["label"])
-    hot, scores = np.eye(labels.max() + 1)[labels], []
-    for fold in patients["fold"].unique():
-        test = (patients["fold"] == fold).to_numpy()
-        counts = pd.DataFrame(hot[~test]).groupby(patients["site"].to_numpy()[~test]).sum()
-        counts = counts.reindex(patients["site"][test], fill_value=0).to_numpy() + hot[~test].mean(axis=0)
-        scores.append(auroc(labels[test], counts / counts.sum(axis=1, keepdims=True)))
-    return float(np.mean(scores))

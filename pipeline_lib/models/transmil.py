@@ -128,7 +128,7 @@ class TransMIL(MILModel):
         return self.project(self.encoder.vectors(instances))
 
     @torch.no_grad()
-    def watch_for(self, examples: Tensor, background: Tensor, label: int) -> None:
+    def initialise_detectors(self, examples: Tensor, background: Tensor, label: int) -> None:
         """Start some units as detectors of patches like `examples`, and one head of the class token on those units."""
         units, head = slice(label * len(examples), (label + 1) * len(examples)), label % self.last.heads
         directions, layer = functional.normalize(examples), cast(nn.Linear, self.project.get_submodule("0"))

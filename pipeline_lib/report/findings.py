@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline_lib.explain.formulas import parse_formula
-from pipeline_lib.metrics.intervals import SITE_CONFOUNDS_FROM
-from pipeline_lib.report.results import Results, title_of
-from pipeline_lib.study.backbones import backbone_for
+from pipeline_lib.features.backbones import backbone_for
+from pipeline_lib.metrics.sites import site_warning
+from pipeline_lib.report.results import Results
 from pipeline_lib.study.errors import listing
+from pipeline_lib.study.settings.training import title_of
 
 SIGNIFICANT, MIRRORS_FROM, MANY, WEAK_RULE = 0.05, 0.5, 0.35, 0.5
 ARTEFACTS = {
@@ -61,6 +62,19 @@ def survival_sentence(row: dict[str, Any], positive: str) -> str:
     return f"The “{positive}”-like group {verdict} (corrected permutation {p_text(p)}; {ratio})."
 
 
+def for_the_terminal(results: Results) -> Iterator[str]:
+    """The first screen in short. It follows the earlier stages' lines about the slides and the AUROC."""
+    for model, name in results.settings.pairs:
+        rule, who = headline_rule(results, model, name), f"{title_of(model)} on “{name}”"
+        if rule is None:
+            yield f"{who}: no slide has a rule."
+        else:
+            caveat = ", at chance level" if rule["at_chance"] else ", a weak fit" if rule["weak"] else ""
+            yield f"{who}: {rule['rule']} (alignment {rule['mean_score']:.2f}{caveat})."
+    if concerns := attention(results):
+        yield f"Needs attention: {len(concerns)} point{'s' * (len(concerns) > 1)} on the report's first screen."
+
+
 def attention(results: Results) -> list[Finding]:
     return [*_slides(results), *_models(results), *_rules(results), *_groups(results)]
 
@@ -74,11 +88,11 @@ def _slides(results: Results) -> Iterator[Finding]:
             f"{len(failed)} of {len(slides)} slides were left out ({causes}): {listing(failed['slide_id'], 3)}.",
             "slides",
         )
-    for note in results.plan.notes[:3]:
+    for note in results.settings.notes[:3]:
         yield Finding(note, "slides")
-    if len(results.plan.notes) > 3:
-        yield Finding(f"{len(results.plan.notes) - 3} more notes on the sheet are under Slides.", "slides")
-    for name in results.plan.config.concepts:
+    if len(results.settings.notes) > 3:
+        yield Finding(f"{len(results.settings.notes) - 3} more notes on the sheet are under Slides.", "slides")
+    for name in results.settings.concepts:
         if missing := results.rows("concepts_missing", map=name):
             example = f"“{missing[0]['slide_id']}”: {missing[0]['reason']}"
             yield Finding(
@@ -87,17 +101,10 @@ def _slides(results: Results) -> Iterator[Finding]:
 
 
 def _models(results: Results) -> Iterator[Finding]:
-    plan = results.plan
-    if (site := results.facts["train"].get("site_auroc")) and site >= SITE_CONFOUNDS_FROM:
-        remedy = (
-            ""
-            if plan.config.train.group_by == "site"
-            else " Folds by site (train.group_by: site) would show how much is left."
-        )
-        yield Finding(
-            f"The site alone predicts the label with AUROC {site:.2f}, so the models may have learnt the site.{remedy}",
-            "models",
-        )
+    settings = results.settings
+    for row in results.rows("sites"):
+        if warning := site_warning(row["auroc"], grouped_by_site=settings.train.group_by == "site"):
+            yield Finding(warning, "models")
     for row in results.rows("metrics", metric="auroc"):
         if row["low"] is not None and row["low"] <= 0.5:
             where = f" on “{row['cohort']}”" if row["cohort"] else ""
@@ -105,24 +112,21 @@ def _models(results: Results) -> Iterator[Finding]:
                 f"{title_of(row['model'])} is not clearly better than guessing{where}, so its rules may mean little.",
                 "models",
             )
-    if (
-        not plan.imported
-        and backbone_for(plan.config.features).saw_tcga
-        and any(slide.startswith("TCGA-") for slide in plan.by_id)
-    ):
+    from_tcga = any(slide.startswith("TCGA-") for slide in results.manifest.slides)
+    if from_tcga and not results.manifest.imported and backbone_for(settings.features).saw_tcga:
         yield Finding(
             "The backbone was pretrained on TCGA, which these slides come from. Scores may be optimistic.", "methods"
         )
 
 
 def _rules(results: Results) -> Iterator[Finding]:
-    for name in results.plan.config.concepts if results.plan.models else []:
-        reasons = results.select("rules", model=results.plan.models[0], map=name)["reason"]
+    for name in results.settings.concepts if results.settings.models else []:
+        reasons = results.select("rules", model=results.settings.models[0], map=name)["reason"]
         if (single := reasons.eq("only one concept").sum()) > MANY * len(reasons):
             yield Finding(
                 f"{single} of {len(reasons)} slides hold only one concept of “{name}”, so they have no rule.", "rules"
             )
-    for model, name in results.plan.pairs:
+    for model, name in results.settings.pairs:
         who, audited = f"{title_of(model)} on “{name}”", results.rows("shortcuts", model=model, map=name)
         if results.rules_at_chance(model, name):
             yield Finding(f"{who}: the rules are at chance level, no better than with shuffled concepts.", "rules")

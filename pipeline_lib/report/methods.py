@@ -2,11 +2,11 @@
 
 import platform
 from importlib.metadata import version
-from typing import Any
 
 from pipeline_lib import __version__
-from pipeline_lib.report.results import Results, title_of
-from pipeline_lib.study.backbones import backbone_for
+from pipeline_lib.features.backbones import backbone_for
+from pipeline_lib.report.results import Results
+from pipeline_lib.study.settings.training import title_of
 
 REFERENCES = {
     "transmil": (
@@ -39,20 +39,15 @@ SOURCES = {
     "combine": "pairs of concepts from two other maps",
 }
 SCORES = {"log_odds": "log-odds", "logit": "logit", "probability": "probability"}
-LOGS = {
-    "concepts": ("fits", "concepts"),
-    "train": ("models", "predictions"),
-    "explain": ("sub_bags", "heatmaps", "audits"),
-}
 
 
 class Methods:
     def __init__(self, results: Results) -> None:
-        self.results, self.plan, self.config = results, results.plan, results.plan.config
+        self.results, self.settings, self.manifest = results, results.settings, results.manifest
         self.references: list[str] = []
         parts = [self._features(), self._concepts()]
-        parts += [self._training(), self._explaining(), self._cohort()] if self.plan.models else []
-        self.paragraphs = [*parts, f"The analysis used SlideLogic {__version__} with seed {self.config.seed}."]
+        parts += [self._training(), self._explaining(), self._cohort()] if self.settings.models else []
+        self.paragraphs = [*parts, f"The analysis used SlideLogic {__version__} with seed {self.settings.seed}."]
 
     def _cite(self, key: str) -> str:
         if key not in REFERENCES:
@@ -62,15 +57,15 @@ class Methods:
         return f" [{self.references.index(REFERENCES[key]) + 1}]"
 
     def _features(self) -> str:
-        tiles, features, usable = (self.config.tiles, self.results.manifest.features, self.results.manifest.usable)
+        tiles, features, usable = self.settings.tiles, self.manifest.features, self.settings.cases
         text = (
-            f"Of {len(self.plan.samples)} {'synthetic ' * self.config.report.synthetic}slides, {len(usable)} from"
-            f" {len({sample.patient_id for sample in usable})} patients were analysed. "
+            f"Of {len(self.manifest.slides)} {'synthetic ' * self.settings.report.synthetic}slides, {len(usable)} from"
+            f" {len({case.patient_id for case in usable})} patients were analysed. "
         )
-        if self.plan.imported:
+        if self.manifest.imported:
             return text + (
-                f"Patch features of {features['width']} dimensions were imported"
-                f" ({features['backbone'] or 'backbone not recorded'})."
+                f"Patch features of {features.width} dimensions were imported"
+                f" ({features.backbone or 'backbone not recorded'})."
             )
         if tiles.centre == "cells":
             text += "Patches were centred on the given cells"
@@ -84,29 +79,24 @@ class Methods:
         else:
             text += "Whole images were divided into patches"
         text += f" ({tiles.size} px at {tiles.mpp:g} µm/px, {tiles.overlap:.0%} overlap). "
-        text += "Given masks and exclusions were applied. " * any(
-            {"mask", "exclude"} & set(sample.files) for sample in usable
-        )
+        text += "Given masks and exclusions were applied. " * self.settings.given_outlines
         text += (
             f"Stain was normalised per slide{self._cite('macenko')}. "
-            if self.config.features.stain == "macenko"
+            if self.settings.features.stain == "macenko"
             else ""
         )
-        weights = f"{features['repository'] or features['backbone']}, revision {features['weight_revision'][:19]}"
-        return (
-            text
-            + f"A frozen backbone ({weights}; {features['precision']}) gave {features['width']} features per patch."
-        )
+        weights = f"{features.repository or features.backbone}, revision {str(features.weight_revision)[:19]}"
+        return text + f"A frozen backbone ({weights}; {features.precision}) gave {features.width} features per patch."
 
     def _concepts(self) -> str:
         maps = [
-            f"“{name}” ({', '.join(self.results.facts['concepts'][name])}) from {SOURCES[own.source]}"
-            for name, own in self.config.concepts.items()
+            f"“{name}” ({', '.join(self.results.concepts[name])}) from {SOURCES[own.source]}"
+            for name, own in self.settings.concepts.items()
         ]
         return f"Patches were assigned to concepts in the map {'; and in the map '.join(maps)}."
 
     def _training(self) -> str:
-        train, descriptions = self.config.train, []
+        train, descriptions = self.settings.train, []
         for name, own in train.models.items():
             details = [
                 f"{own.optimizer.upper().replace('ADAM', 'Adam')} at {own.learning_rate:g}",
@@ -125,7 +115,7 @@ class Methods:
                 f"{title_of(own.kind)}{f' as “{name}”' * (name != own.kind)}{self._cite(own.kind)}"
                 f" ({'; '.join(details)})"
             )
-        split = "given" if any(sample.fold for sample in self.plan.samples) else "stratified"
+        split = "given" if self.settings.given_folds else "stratified"
         external = " External cohorts were predicted by the mean of the folds’ models." * (
             len(self.results.cohorts) > 1
         )
@@ -135,7 +125,7 @@ class Methods:
             f" kept if its validation loss was no higher ({refitted.sum()} of {len(refitted)} models)."
         ) * train.refit
         return (
-            f"We trained {' and '.join(descriptions)} on one bag per {train.bags} in {len(self.plan.folds)} {split}"
+            f"We trained {' and '.join(descriptions)} on one bag per {train.bags} in {len(self.settings.folds)} {split}"
             f" folds grouped by {train.group_by}{f', repeated {train.repeats} times' * (train.repeats > 1)}. Each fold"
             f" was tested once; the next one alone chose the epochs and a calibration temperature.{refit} Metrics are"
             " per patient. AUROC and AUPRC are means over test folds, and 95 % intervals come from 2,000 bootstrap"
@@ -143,11 +133,11 @@ class Methods:
         )
 
     def _explaining(self) -> str:
-        own = self.config.explain
+        own = self.settings.explain
         values = f"{'Harsanyi dividends of the ' * (own.method == 'harsanyi')}{SCORES[own.score]}"
         return (
             f"Each slide was explained by the model that held it out, with Symb-xMIL{self._cite('symb')}: the {values}"
-            f" of “{self.plan.positive}” on every sub-bag of concepts was correlated with logical queries of up to"
+            f" of “{self.settings.positive}” on every sub-bag of concepts was correlated with logical queries of up to"
             f" {own.max_atoms} concepts, {'with' if own.negation else 'without'}"
             f" negation{f', and {len(own.queries)} given ones' * bool(own.queries)}. Empty sub-bags were"
             f" {'left out' if own.absent == 'drop' else 'scored 0'}. Across the cohort, slides counted"
@@ -158,7 +148,7 @@ class Methods:
         )
 
     def _cohort(self) -> str:
-        own = self.config.cohort
+        own = self.settings.cohort
         share = (
             "at least twice the cohort’s odds of"
             if own.positive_share is None
@@ -168,8 +158,8 @@ class Methods:
             f"Patients’ mean symbolic vectors{f' (class “{own.only}” only)' * bool(own.only)} were"
             f" {'standardised and ' * own.standardise}clustered by"
             f" {'k-means' if own.method == 'kmeans' else 'Ward’s linkage'}, with k"
-            f" {f'= {own.k}' if own.k else 'chosen by silhouette'}. Clusters with {share} “{self.plan.positive}”"
-            f" patients formed the “{self.plan.positive}”-like group."
+            f" {f'= {own.k}' if own.k else 'chosen by silhouette'}. Clusters with {share} “{self.settings.positive}”"
+            f" patients formed the “{self.settings.positive}”-like group."
         )
         if self.results.tables["survival"].empty:
             return text
@@ -184,28 +174,21 @@ class Methods:
         found = {"SlideLogic": __version__, "Python": platform.python_version()} | {
             name: version(name) for name in PACKAGES
         }
-        if not self.plan.imported:
+        if not self.manifest.imported:
             found |= {
-                "Weights": self.results.manifest.features["weight_revision"],
-                "Weights’ licence": backbone_for(self.config.features).licence,
+                "Weights": str(self.manifest.features.weight_revision),
+                "Weights’ licence": backbone_for(self.settings.features).licence,
             }
         return found
 
     def seconds(self) -> dict[str, float]:
         """Summed over jobs. For `tiles` and `features`, over the slides."""
-        plan, slides, logs = self.plan, self.results.manifest.slides.values(), self.plan.results / "logs"
-        times: dict[str, Any] = {
-            stage: sum(record.get(f"{stage}_seconds", 0) for record in slides) for stage in ("tiles", "features")
+        slides = self.manifest.slides.values()
+        seconds = {
+            "tiles": sum(slide.tiles.tiles_seconds for slide in slides if slide.tiles),
+            "features": sum(slide.features_seconds for slide in slides),
         }
-        for stage in ("concepts", "train", "explain", "cohort"):
-            folders = [
-                plan.folder(*key.split("/")).relative_to(plan.results)
-                for key in plan.keys
-                if key.split("/")[0] in LOGS.get(stage, ())
-            ]
-            files = [
-                *logs.glob(f"{plan.stamp(stage).stem}.seconds"),
-                *(file for folder in folders for file in (logs / folder).glob("*.seconds")),
-            ]
-            times[stage] = sum(float(file.read_text() or 0) for file in files)
-        return times
+        for stage, folders in self.settings.logs.items():
+            files = [file for folder in folders for file in folder.glob("*.seconds")]
+            seconds[stage] = sum(float(file.read_text() or 0) for file in files)
+        return seconds

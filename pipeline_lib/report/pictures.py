@@ -7,12 +7,11 @@ from collections.abc import Iterable
 import numpy as np
 import simplejpeg
 
-from pipeline_lib.features.store import Store
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.plots.overlays import jpeg
 from pipeline_lib.slides.patches import PatchReader
 from pipeline_lib.slides.slide import open_slide
-from pipeline_lib.study.manifest import Manifest
+from pipeline_lib.steps.manifest import Manifest
 
 PATCH_SIDE = 112
 Place = tuple[str, int]
@@ -25,13 +24,12 @@ def data_uri(image: bytes) -> str:
 
 def placed_patches(manifest: Manifest, slide: str) -> Patches | None:
     """The slide's patches, if it is known where on it they lie."""
-    store = Store(manifest.plan.store(slide))
+    store = manifest.store(slide)
     return store.patches if store.attributes.get("in_level0", True) else None
 
 
-def overview_pixels(manifest: Manifest, slide: str) -> np.ndarray | None:
-    picture = manifest.picture(slide)
-    return None if picture is None else simplejpeg.decode_jpeg(picture.read_bytes())
+def thumbnail_pixels(manifest: Manifest, slide: str) -> np.ndarray:
+    return simplejpeg.decode_jpeg(manifest.tiles_file(slide, ".jpg").read_bytes())
 
 
 def patch_pictures(manifest: Manifest, places: Iterable[Place], side: int = PATCH_SIDE) -> dict[Place, np.ndarray]:
@@ -40,8 +38,8 @@ def patch_pictures(manifest: Manifest, places: Iterable[Place], side: int = PATC
     for slide, row in places:
         rows_of[slide].add(row)
     for slide, rows in rows_of.items():
-        if manifest.picture(slide) and (patches := placed_patches(manifest, slide)):
-            with open_slide(manifest.plan.by_id[slide].files["path"]) as opened:
+        if manifest.thumbnail(slide) and (patches := placed_patches(manifest, slide)):
+            with open_slide(manifest.slide_file(slide)) as opened:
                 batch = PatchReader(opened, patches, side).read(sorted(rows))
             pictures |= {(slide, int(row)): pixels for row, pixels in zip(batch.indices, batch.pixels)}
     return pictures

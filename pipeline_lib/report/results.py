@@ -1,6 +1,8 @@
-"""Everything that the earlier stages published, as the report's parts read it."""
+"""Everything that the earlier steps tabulated, as the report's parts read it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -8,37 +10,23 @@ from scipy.stats import binomtest
 
 from pipeline_lib.explain.alignment import CHANCE
 from pipeline_lib.plots.colours import categorical, concept_colours
-from pipeline_lib.study.manifest import Manifest
-from pipeline_lib.study.plan import Plan
-from pipeline_lib.study.published import read_published
-
-MODEL_TITLES = {
-    "transmil": "TransMIL",
-    "protomil": "ProtoMIL",
-    "abmil": "ABMIL",
-    "meanpool": "Mean pooling",
-    "maxpool": "Max pooling",
-}
-
-
-def title_of(model: str) -> str:
-    return MODEL_TITLES.get(model, model)
+from pipeline_lib.steps.analysis import Reporting
+from pipeline_lib.steps.manifest import Manifest
+from pipeline_lib.tables.values import natural_order
+from pipeline_lib.tables.writing import Rows, load_tables
 
 
 class Results:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.manifest = plan, Manifest(plan)
+    def __init__(self, settings: Reporting, manifest: Manifest, tables: Iterable[Path]) -> None:
+        self.settings, self.manifest = settings, manifest
         self.tables: dict[str, pd.DataFrame] = defaultdict(pd.DataFrame)
-        self.facts: dict[str, Any] = {}
-        for stage in ("features", "concepts", "train", "explain", "cohort"):
-            tables, self.facts[stage] = read_published(plan, stage)
-            self.tables |= tables
-        self.colours = concept_colours(self.facts["concepts"])
-        self.model_colours, self.class_colours = categorical(plan.models), categorical(plan.classes)
-        self.cohorts: list[str | None] = [
-            None,
-            *sorted({sample.cohort for sample in self.manifest.usable if sample.cohort}),
-        ]
+        for path in tables:
+            self.tables |= load_tables(path)
+        self.concepts = {name: natural_order(self.select("composition", map=name)["concept"]) for name in settings.maps}
+        self.colours = concept_colours(self.concepts)
+        self.model_colours, self.class_colours = categorical(settings.models), categorical(settings.classes)
+        self.cohorts: list[str | None] = [None, *sorted({case.cohort for case in settings.cases if case.cohort})]
+        self.slide_numbers = {slide: number for number, slide in enumerate(manifest.slides)}
 
     def select(self, table: str, **wanted: Any) -> pd.DataFrame:
         """The rows with these values, where None means an empty cell."""
@@ -47,12 +35,16 @@ class Results:
             rows = rows[rows[column].isna() if value is None else rows[column] == value]
         return rows
 
-    def rows(self, table: str, **wanted: Any) -> list[dict[str, Any]]:
-        found = self.select(table, **wanted)
-        return found.astype(object).where(found.notna(), None).to_dict("records")
+    def rows(self, table: str, **wanted: Any) -> Rows:
+        selected = self.select(table, **wanted)
+        return selected.astype(object).where(selected.notna(), None).to_dict("records")
 
     def first(self, table: str, **wanted: Any) -> dict[str, Any] | None:
         return next(iter(self.rows(table, **wanted)), None)
+
+    def grouping(self, model: str, name: str) -> dict[str, Any]:
+        (row,) = self.rows("groupings", model=model, map=name)
+        return row
 
     def rules_at_chance(self, model: str, name: str) -> bool:
         """No more slides beat their shuffles than luck allows. One small slide's test is weak; many are not."""

@@ -47,10 +47,10 @@ class PatchReader:
         return [range(start, min(start + length, len(self.patches))) for start in range(0, len(self.patches), length)]
 
     def batches(self, length: int = 32, *, threads: int = 1) -> Iterator[Batch]:
-        return in_order(self.read, self.runs(length), threads=threads)
+        return prefetch(self.read, self.runs(length), threads=threads)
 
 
-def in_order(work: Callable[[Item], Result], items: Iterable[Item], *, threads: int) -> Iterator[Result]:
+def prefetch(work: Callable[[Item], Result], items: Iterable[Item], *, threads: int) -> Iterator[Result]:
     """Like `map`, working a bounded distance ahead of the consumer."""
     with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[Result]] = deque()

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from skimage.filters import threshold_otsu
 
 from pipeline_lib.slides.pen import find_pen
 from pipeline_lib.slides.regions import disc, small_parts
@@ -56,7 +55,17 @@ def _firm_parts(tissue: np.ndarray, clearly_stained: np.ndarray, smallest: float
 
 
 def _bounded_otsu(stain: np.ndarray) -> float:
-    return float(np.clip(threshold_otsu(stain.clip(max=0.1)), LOWEST_THRESHOLD, HIGHEST_THRESHOLD))
+    return float(np.clip(otsu_threshold(stain.clip(max=0.1)), LOWEST_THRESHOLD, HIGHEST_THRESHOLD))
+
+
+def otsu_threshold(values: np.ndarray) -> float:
+    """The centre of the best of 256 bins, as OpenCV takes whole numbers only."""
+    low, step = values.min(), np.ptp(values) / 256
+    if not step:
+        return float(low)
+    bins = ((values - low) / step).clip(max=255).astype(np.uint8)
+    best, _ = cv2.threshold(bins, 0, 255, cv2.THRESH_OTSU)
+    return float(low + (best + 0.5) * step)
 
 
 def _glass(pixels: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The workflow's jobs: each reads the stored results of earlier stages and writes its own."""
+"""The workflow's steps: each is a function from its settings and input files to its output files."""

@@ -1,89 +1,56 @@
-"""The jobs of the `concepts` stage that detect cells."""
+"""The steps of `concepts` that detect cells."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pipeline_lib.concepts.external import run_detector
+from pipeline_lib.concepts.maps import Fit
 from pipeline_lib.geometry.cells import Cells, read_cells
-from pipeline_lib.stages.concepts import teachers
-from pipeline_lib.stages.context import Context, with_progress
-from pipeline_lib.study.arrays import Arrays, write_arrays
+from pipeline_lib.stages.concepts import fitting_slides
+from pipeline_lib.stages.progress import with_progress
+from pipeline_lib.steps.concepts import Detection, Fitting
+from pipeline_lib.steps.manifest import Manifest
+from pipeline_lib.steps.slides import PendingSlide
+from pipeline_lib.storage.files import read_json
 from pipeline_lib.study.errors import refuse
-from pipeline_lib.study.files import read_json, write_json
-from pipeline_lib.study.plan import Plan
-from pipeline_lib.study.samples import Sample
-from pipeline_lib.study.values import common_spellings, natural_order
+from pipeline_lib.study.settings.concepts import CellClassifierMap, CellMap
+from pipeline_lib.tables.values import common_spellings, natural_order
 
 HELD_OUT_SHARE = 0.2
 
 
-def fit_cell_classifier(plan: Plan, name: str) -> None:
+def fit_cell_classifier(
+    *, settings: Fitting, manifest: Manifest, weights: Path, name: str, device: str, fit: Path
+) -> None:
     from pipeline_lib.concepts.nuclei.learn import Labelled, score_detector, train_detector
     from pipeline_lib.features.device import device_for_job
 
-    settings: Any = plan.config.concepts[name]
-    slides = teachers(Context(plan), name)
-    _require_scale([(slide.slide_id, slide.frame.mpp) for slide in slides])
+    source, slides = settings.map, fitting_slides(settings, manifest, name)
+    assert isinstance(source, CellClassifierMap)
+    _require_scale(manifest, (slide.slide_id for slide in slides))
     cells = [
-        read_cells(slide.require_file(), slide.frame, origin=settings.origin, classes=settings.classes)
-        for slide in slides
+        read_cells(slide.require_file(), slide.frame, origin=source.origin, classes=source.classes) for slide in slides
     ]
-    spelling = common_spellings(each for found in cells for each in found.names)
-    names = natural_order(spelling.values())
-    patients = sorted({slide.patient_id for slide in slides})
-    held_out = set(
-        np.random.default_rng(plan.config.seed).permutation(patients)[: round(HELD_OUT_SHARE * len(patients))]
-    )
-    parts: dict[bool, list[Labelled]] = {False: [], True: []}
-    for slide, found in zip(slides, cells):
-        codes = np.array([names.index(spelling[each]) for each in found.names], int)[found.codes]
-        path = Path(plan.by_id[slide.slide_id].files["path"])
-        parts[slide.patient_id in held_out].append(
-            Labelled(path, slide.frame.mpp or 0, Cells(found.points, codes, names), slide.patches)
-        )
-    weights = Path(read_json(plan.weights(name))["path"])
-    network = train_detector(
-        settings, parts[False], weights, seed=plan.config.seed, device=device_for_job(plan.config.device)
-    )
-    facts = {
-        "names": names,
-        "scores": score_detector(network, settings, parts[True]),
-        "encoder": read_json(weights / "config.json")["architecture"],
-    }
-    write_arrays(plan.fitted(name), {key: value.cpu().numpy() for key, value in network.state_dict().items()}, facts)
+    spelling = common_spellings(name for slide_cells in cells for name in slide_cells.names)
+    classes = natural_order(spelling.values())
+    patients = np.random.default_rng(settings.seed).permutation(sorted({slide.patient_id for slide in slides}))
+    held_out = set(patients[: round(HELD_OUT_SHARE * len(patients))])
+    training, testing = list[Labelled](), list[Labelled]()
+    for slide, slide_cells in zip(slides, cells):
+        codes = np.array([classes.index(spelling[name]) for name in slide_cells.names], int)[slide_cells.codes]
+        recoded = Cells(slide_cells.points, codes, classes)
+        labelled = Labelled(manifest.slide_file(slide.slide_id), slide.frame.mpp or 0, recoded, slide.patches)
+        (testing if slide.patient_id in held_out else training).append(labelled)
+    encoder = Path(read_json(weights)["path"])
+    network = train_detector(source, training, encoder, seed=settings.seed, device=device_for_job(device))
+    arrays = {key: value.cpu().numpy() for key, value in network.state_dict().items()}
+    architecture = read_json(encoder / "config.json")["architecture"]
+    Fit(arrays, classes, score_detector(network, source, testing), architecture).write(fit)
 
 
-def _require_scale(scales: list[tuple[str, float | None]]) -> None:
-    refuse(
-        f'slide "{slide}": detecting cells needs its scale. Add it in the "mpp" column.'
-        for slide, mpp in scales
-        if not mpp
-    )
-
-
-def detect_cells(plan: Plan, name: str, batch: int, threads: int) -> None:
-    context = Context(plan)
-    samples = context.among(plan.batch(f"cells/{name}", batch))
-    _require_scale([(sample.slide_id, context.frame(sample.slide_id).mpp) for sample in samples])
-    detect = (_built_in if plan.config.concepts[name].fitted else _external)(context, name, threads)
-    for sample in with_progress(samples, "Detecting cells"):
-        path = plan.detections(name, sample.slide_id)
-        if "concepts" in plan.forced or not path.exists():
-            detect(sample).save(path)
-    write_json(plan.receipt(f"cells-{name}-{batch}"), plan.batches[f"cells/{name}"][batch])
-
-
-def _external(context: Context, name: str, threads: int) -> Callable[[Sample], Cells]:
-    settings: Any = context.plan.config.concepts[name]
-    return lambda sample: run_detector(
-        settings, Path(sample.files["path"]), context.frame(sample.slide_id), threads=threads
-    )
-
-
-def _built_in(context: Context, name: str, threads: int) -> Callable[[Sample], Cells]:
+def detect_cells(*, settings: Detection, manifest: Manifest, fit: Path, batch: int, device: str, threads: int) -> None:
     import torch
 
     from pipeline_lib.concepts.nuclei.detect import detect_nuclei
@@ -91,15 +58,41 @@ def _built_in(context: Context, name: str, threads: int) -> Callable[[Sample], C
     from pipeline_lib.features.device import device_for_job
     from pipeline_lib.slides.slide import open_slide
 
-    settings: Any = context.plan.config.concepts[name]
-    fitted = Arrays(context.plan.fitted(name))
-    network = NucleusNetwork(fitted.facts["encoder"], len(fitted.facts["names"]))
-    network.load_state_dict({key: torch.from_numpy(value) for key, value in fitted.items()})
-    network.to(device_for_job(context.plan.config.device))
+    source, fitted = settings.detector, Fit.read(fit)
+    assert isinstance(source, CellClassifierMap)
+    network = NucleusNetwork(fitted.encoder, len(fitted.names))
+    network.load_state_dict({key: torch.from_numpy(value) for key, value in fitted.arrays.items()})
+    network.to(device_for_job(device))
 
-    def detect(sample: Sample) -> Cells:
-        with open_slide(sample.files["path"], mpp=sample.mpp) as slide:
-            patches = context.store(sample.slide_id).placed_patches()
-            return detect_nuclei(network, fitted.facts["names"], slide, patches, mpp=settings.mpp, threads=threads)
+    def detect(pending: PendingSlide) -> Cells:
+        with open_slide(pending.files["path"], mpp=pending.mpp) as slide:
+            patches = manifest.store(pending.slide_id).placed_patches()
+            return detect_nuclei(network, fitted.names, slide, patches, mpp=source.mpp, threads=threads)
 
-    return detect
+    _detect_batch(settings, manifest, batch, detect)
+
+
+def run_cell_detector(*, settings: Detection, manifest: Manifest, batch: int, threads: int) -> None:
+    source = settings.detector
+    assert isinstance(source, CellMap)
+
+    def detect(slide: PendingSlide) -> Cells:
+        return run_detector(source, slide.files["path"], manifest.frame(slide.slide_id), threads=threads)
+
+    _detect_batch(settings, manifest, batch, detect)
+
+
+def _detect_batch(settings: Detection, manifest: Manifest, batch: int, detect: Callable[[PendingSlide], Cells]) -> None:
+    _require_scale(manifest, (slide.slide_id for slide in settings.batches[batch]))
+    for slide in with_progress(settings.batches[batch], "Detecting cells"):
+        path = settings.detections.file(slide.slide_id)
+        if slide.redo or not path.exists():
+            detect(slide).save(path)
+
+
+def _require_scale(manifest: Manifest, slides: Iterable[str]) -> None:
+    refuse(
+        f'slide "{slide}": detecting cells needs its scale. Add it in the "mpp" column.'
+        for slide in slides
+        if not manifest.slides[slide].mpp
+    )

@@ -1,115 +1,147 @@
-"""The jobs of the `explain` stage that run models. A slide is explained by the model that held it out."""
+"""The steps of `explain` that run models."""
 
-from typing import Any
+from pathlib import Path
 
-import numpy as np
 import torch
 
 from pipeline_lib.concepts.maps import ConceptMap
-from pipeline_lib.explain import audit
+from pipeline_lib.explain import audit, scoring
 from pipeline_lib.explain.faithfulness import faithfulness
 from pipeline_lib.explain.prototypes import prototype_matrix
 from pipeline_lib.explain.queries import check_concept_count
-from pipeline_lib.explain.scoring import ensemble_logits, own_scorer, score_sub_bags
-from pipeline_lib.explain.stored import StoredScores, write_scores
+from pipeline_lib.explain.stored import DROPPING, Heatmap, StoredHeatmaps, StoredScores, write_heatmaps, write_scores
 from pipeline_lib.features.device import choose_device
+from pipeline_lib.models.base import MILModel
 from pipeline_lib.models.protomil import ProtoMIL
-from pipeline_lib.stages.bags import FoldModels, instances_of
-from pipeline_lib.stages.context import Context, with_progress
-from pipeline_lib.study.arrays import Arrays, write_arrays
-from pipeline_lib.study.files import seed_of, write_json
-from pipeline_lib.study.plan import Plan
+from pipeline_lib.stages.bags import BagSource
+from pipeline_lib.stages.held_out import FoldModels
+from pipeline_lib.stages.progress import with_progress
+from pipeline_lib.steps.analysis import Audit, ExplainStep, Scoring
+from pipeline_lib.steps.manifest import Manifest
+from pipeline_lib.steps.training import Split
+from pipeline_lib.storage.files import seed_of, write_json
+from pipeline_lib.study.errors import StudyError
+from pipeline_lib.tables.writing import Rows
+from pipeline_lib.training.bags import Instances
 from pipeline_lib.training.inference import tokens_of
 
 
-def score_slides(plan: Plan, model: str, name: str, shard: int) -> None:
-    context, models = Context(plan), FoldModels(plan, model, choose_device(plan.config.device))
-    concepts, judges, scores = ConceptMap(plan.shard_files("concepts", name)), context.judges, {}
-    check_concept_count(concepts.names)
-    for sample in with_progress(context.shard(shard), f"Sub-bags of {model} on {name}"):
-        slide, instances = sample.slide_id, instances_of(context, model, sample)
-        ensemble = [own_scorer(member, tokens_of(member, instances)) for member in models.of(judges[slide])]
-        scores[slide] = score_sub_bags(
-            ensemble, concepts[slide], plan.config.explain, seed=seed_of(plan.config.seed, slide)
-        )
-    write_scores(plan.shard_files("sub_bags", model, name)[shard], scores)
+def _instances(settings: ExplainStep, manifest: Manifest, model: MILModel, slide: str) -> Instances:
+    return BagSource(manifest, model.settings, settings.patch_size).instances(slide)
+
+
+def score_sub_bags(
+    *,
+    settings: Scoring,
+    manifest: Manifest,
+    folds: Split,
+    checkpoints: list[Path],
+    concepts: list[Path],
+    shard: int,
+    device: str,
+    scores: Path,
+) -> None:
+    ((model, name),) = settings.pairs
+    concept_map, models = ConceptMap(concepts), FoldModels(folds, checkpoints, choose_device(device))
+    try:
+        check_concept_count(concept_map.names)
+    except StudyError as error:
+        raise StudyError(f"config, concepts.{name}: {error}") from None
+    scored = {}
+    for slide in with_progress(manifest.shard(shard, settings.shards), f"Sub-bags of {model} on {name}"):
+        ensemble = models.for_slide(settings.by_id[slide])
+        instances = _instances(settings, manifest, ensemble[0], slide)
+        scorers = [scoring.own_scorer(member, tokens_of(member, instances)) for member in ensemble]
+        seed = seed_of(settings.seed, slide)
+        scored[slide] = scoring.score_sub_bags(scorers, concept_map[slide], settings.explain, seed=seed)
+    write_scores(scores, scored)
 
 
 @torch.no_grad()
-def draw_heatmaps(plan: Plan, model: str, shard: int) -> None:
-    context, models = Context(plan), FoldModels(plan, model, choose_device(plan.config.device))
-    judges, arrays, facts = context.judges, dict[str, np.ndarray](), {}
-    samples = context.shard(shard)
-    to_test = len(range(shard, plan.config.explain.faithfulness_slides, len(plan.shards)))
-    for sample in with_progress(
-        sorted(samples, key=lambda each: seed_of(plan.config.seed, each.slide_id)), f"Heatmaps of {model}"
-    ):
-        slide, instances = sample.slide_id, instances_of(context, model, sample)
-        members = [(member, tokens_of(member, instances)) for member in models.of(judges[slide])]
-        logits = ensemble_logits([member.pool(tokens[None])[0] for member, tokens in members])
-        relevance = torch.stack([member.relevance(tokens, plan.target) for member, tokens in members]).mean(0)
-        own = {"relevance": relevance.cpu().numpy()}
-        first, tokens = members[0]
-        if isinstance(first, ProtoMIL):
-            own |= prototype_matrix(first, instances, tokens)
+def draw_heatmaps(
+    *,
+    settings: Scoring,
+    manifest: Manifest,
+    folds: Split,
+    checkpoints: list[Path],
+    shard: int,
+    device: str,
+    heatmaps: Path,
+) -> None:
+    models, target = FoldModels(folds, checkpoints, choose_device(device)), folds.classes.index(str(settings.positive))
+    left_to_test = len(range(shard, settings.explain.faithfulness_slides, settings.shards))
+    shuffled = sorted(manifest.shard(shard, settings.shards), key=lambda slide: seed_of(settings.seed, slide))
+    drawn = {}
+    for slide in with_progress(shuffled, "Heatmaps"):
+        case = settings.by_id[slide]
+        ensemble = models.for_slide(case)
+        instances = _instances(settings, manifest, ensemble[0], slide)
+        tokens = [tokens_of(member, instances) for member in ensemble]
+        logits = scoring.ensemble_logits([member.pool(own[None])[0] for member, own in zip(ensemble, tokens)])
+        relevance = torch.stack([member.relevance(own, target) for member, own in zip(ensemble, tokens)]).mean(0)
+        arrays = {"relevance": relevance.cpu().numpy()}
+        if isinstance(ensemble[0], ProtoMIL):
+            arrays |= prototype_matrix(ensemble[0], instances, tokens[0])
         # As in xMIL, dropping is scored on correctly classified slides.
-        if to_test and sample.cross_validated and sample.label == plan.positive and logits.argmax() == plan.target:
-            own |= {
-                f"dropping {order}": curve
-                for order, curve in faithfulness(first, tokens, plan.target, seed=seed_of(slide)).items()
-            }
-            to_test -= 1
-        arrays |= {f"{slide}/{part}": values for part, values in own.items()}
-        facts[slide] = {"logits": logits.tolist(), "fold": judges[slide][0], "parts": list(own)}
-    write_arrays(plan.shard_files("heatmaps", model)[shard], arrays, facts)
+        if left_to_test and case.cross_validated and case.label == settings.positive and logits.argmax() == target:
+            curves = faithfulness(ensemble[0], tokens[0], target, seed=seed_of(slide))
+            arrays |= {f"{DROPPING}{order}": curve for order, curve in curves.items()}
+            left_to_test -= 1
+        drawn[slide] = Heatmap(logits.tolist(), models.folds_for(case)[0], arrays)
+    write_heatmaps(heatmaps, drawn)
 
 
 @torch.no_grad()
-def audit_shortcuts(plan: Plan, model: str, name: str) -> None:
-    context, models, settings = (
-        Context(plan),
-        FoldModels(plan, model, choose_device(plan.config.device)),
-        plan.config.explain,
-    )
-    concepts = ConceptMap(plan.shard_files("concepts", name))
-    subjects = _subjects(context, model, name, concepts)
+def audit_shortcuts(
+    *,
+    settings: Audit,
+    manifest: Manifest,
+    folds: Split,
+    checkpoints: list[Path],
+    concepts: list[Path],
+    scores: list[Path],
+    heatmaps: list[Path],
+    device: str,
+    verdicts: Path,
+) -> None:
+    concept_map, models = ConceptMap(concepts), FoldModels(folds, checkpoints, choose_device(device))
+    target = folds.classes.index(str(settings.positive))
+    subjects = _subjects(settings, folds, concept_map, StoredScores(scores), StoredHeatmaps(heatmaps))
 
     def grafted(recipient: audit.Subject, donor: audit.Subject, concept: str) -> tuple[float, bool]:
-        (member,) = models.of([plan.folds.index(recipient.fold)])
-        own, given = (
-            tokens_of(member, instances_of(context, model, plan.by_id[each.slide_id])) for each in (recipient, donor)
-        )
-        moved = torch.from_numpy(concepts[donor.slide_id].codes == concepts.names.index(concept))
-        logits = member.pool(torch.cat([own, given[moved]])[None])[0]
-        return logits.softmax(0)[plan.target].item(), logits.argmax().item() == plan.target
+        (model,) = models.for_slide(settings.by_id[recipient.slide_id])
+        models.require_unseen(folds.slides[recipient.slide_id].fold, settings.by_id[donor.slide_id])
+        recipient_tokens = tokens_of(model, _instances(settings, manifest, model, recipient.slide_id))
+        donor_tokens = tokens_of(model, _instances(settings, manifest, model, donor.slide_id))
+        moved = torch.from_numpy(concept_map[donor.slide_id].codes == concept_map.names.index(concept))
+        logits = model.pool(torch.cat([recipient_tokens, donor_tokens[moved]])[None])[0]
+        return logits.softmax(0)[target].item(), logits.argmax().item() == target
 
-    found: dict[str, list[dict[str, Any]]] = {"shortcuts": [], "transfers": []}
-    for concept, why in audit.suspects(subjects, concepts.names, settings.benign).items():
-        transfers = audit.transfer(subjects, concept, grafted, most=settings.transfers, seed=plan.config.seed)
-        found["shortcuts"].append(audit.verdict(subjects, concept, transfers) | {"audited_because": why})
-        found["transfers"] += transfers
-    write_json(plan.audit(model, name), found)
+    rows: dict[str, Rows] = {"shortcuts": [], "transfers": []}
+    for concept, why in audit.suspects(subjects, concept_map.names, settings.explain.benign).items():
+        transfers = audit.transfer(subjects, concept, grafted, most=settings.explain.transfers, seed=settings.seed)
+        rows["shortcuts"].append(audit.verdict(subjects, concept, transfers) | {"audited_because": why})
+        rows["transfers"] += transfers
+    write_json(verdicts, rows)
 
 
-def _subjects(context: Context, model: str, name: str, concepts: ConceptMap) -> list[audit.Subject]:
-    plan, subjects = context.plan, []
-    scores = StoredScores(plan.shard_files("sub_bags", model, name))
-    calls = {
-        slide: np.argmax(facts["logits"])
-        for path in plan.shard_files("heatmaps", model)
-        for slide, facts in Arrays(path).facts.items()
-    }
-    for sample, fold in zip(context.learners, context.folds()):
-        slide, own = sample.slide_id, scores[sample.slide_id]
-        sufficient = (
-            frozenset(concept for concept, logits in zip(own.present, own.alone()) if logits.argmax() == plan.target)
-            if own
-            else frozenset()
-        )
-        verdicts = (sample.label == plan.positive, bool(calls[slide] == plan.target))
+def _subjects(
+    settings: Audit, split: Split, concepts: ConceptMap, scores: StoredScores, heatmaps: StoredHeatmaps
+) -> list[audit.Subject]:
+    target, subjects = split.classes.index(str(settings.positive)), []
+    for slide, member in split.slides.items():
+        sub_bags = scores[slide]
+        alone = zip(sub_bags.present, sub_bags.alone()) if sub_bags else ()
         subjects.append(
             audit.Subject(
-                slide, sample.patient_id, plan.folds[fold], sample.site, *verdicts, concepts.counts(slide), sufficient
+                slide_id=slide,
+                patient_id=member.patient_id,
+                fold=split.folds[member.fold],
+                site=settings.sites[slide],
+                positive=member.label == settings.positive,
+                called_positive=heatmaps.call(slide) == target,
+                patches=concepts.counts(slide),
+                sufficient=frozenset(concept for concept, logits in alone if logits.argmax() == target),
             )
         )
     return subjects

@@ -1,74 +1,76 @@
-"""The jobs of the `features` stage that fill stores."""
+"""The steps of `features` that fill stores."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
+from pipeline_lib.features.folder import Outcome
 from pipeline_lib.geometry.patches import Patches
-from pipeline_lib.stages.context import PROGRESS
-from pipeline_lib.stages.slide_jobs import Work, process_slides
-from pipeline_lib.study.arrays import Arrays
+from pipeline_lib.stages.batches import Work, process_slides
+from pipeline_lib.stages.progress import PROGRESS
+from pipeline_lib.steps.manifest import TileRecord, find_tiles, tiles_file
+from pipeline_lib.steps.slides import Download, Embedding, PendingSlide
+from pipeline_lib.storage.arrays import Arrays
+from pipeline_lib.storage.files import read_json, remove, write_json
 from pipeline_lib.study.errors import SlideError
-from pipeline_lib.study.files import read_json, write_json
-from pipeline_lib.study.plan import Plan
-from pipeline_lib.study.planning import features_outcome, tiles_outcome
-from pipeline_lib.study.samples import Sample
-from pipeline_lib.study.settings.slides import FeatureSettings
 
 
-def download_weights(plan: Plan, map_name: str | None = None) -> None:
-    """For the backbone, or for a map's cell classifier."""
+def download_weights(*, settings: Download, weights: Path) -> None:
     from pipeline_lib.features.weights import fetch_weights
 
-    settings: Any = plan.config.concepts.get(map_name or "")
-    wanted = FeatureSettings(backbone=settings.encoder) if map_name else plan.config.features
-    write_json(plan.weights(map_name), asdict(fetch_weights(wanted)))
+    write_json(weights, asdict(fetch_weights(settings.features)))
 
 
-def embed_slides(plan: Plan, batch: int, threads: int) -> None:
-    tiled = []
-    for sample in _still_to_do(plan, batch):
-        record = tiles_outcome(plan, sample.slide_id)
-        if record["status"] == "ok":
-            tiled.append(sample)
-        else:
-            _fail(plan, sample, SlideError(record["status"], record["reason"]))
-    process_slides(partial(_start_embedding, plan, tiled, threads), tiled, partial(_fail, plan))
-    write_json(plan.receipt(f"features-{batch}"), plan.batches["features"][batch])
+def embed_slides(*, settings: Embedding, weights: Path, batch: int, device: str, threads: int) -> None:
+    slides, patch_sizes = [], {}
+    for slide in _still_to_do(settings, batch):
+        tiles = _tiles(settings, slide)
+        if tiles and tiles.status == "ok" and tiles.patch_size_level0:
+            slides.append(slide)
+            patch_sizes[slide.slide_id] = tiles.patch_size_level0
+    start = partial(_start_embedding, settings, patch_sizes, weights, device, threads)
+    process_slides(start, slides, partial(_record_failure, settings))
 
 
-def import_slides(plan: Plan, batch: int) -> None:
-    process_slides(partial(_start_importing, plan), _still_to_do(plan, batch), partial(_fail, plan))
-    write_json(plan.receipt(f"features-{batch}"), plan.batches["features"][batch])
+def import_slides(*, settings: Embedding, batch: int) -> None:
+    slides = _still_to_do(settings, batch)
+    process_slides(partial(_start_importing, settings), slides, partial(_record_failure, settings))
 
 
-def _still_to_do(plan: Plan, batch: int) -> list[Sample]:
-    """An earlier attempt at this job, or another study, may have done some."""
-    outcomes = [(sample, features_outcome(plan, sample.slide_id)) for sample in plan.batch("features", batch)]
-    return [
-        sample for sample, found in outcomes if not found or ("features" in plan.forced and found["run"] != plan.run)
-    ]
+def _still_to_do(settings: Embedding, batch: int) -> list[PendingSlide]:
+    def is_done(slide: PendingSlide) -> bool:
+        outcome = settings.folder.outcome(slide.slide_id, slide.key)
+        return outcome is not None and settings.is_done(slide, outcome.run)
+
+    return [slide for slide in settings.batches[batch] if not is_done(slide)]
 
 
-def _signature(plan: Plan, sample: Sample) -> dict[str, Any]:
-    return {"slide_id": sample.slide_id, "key": plan.slide_keys["features"][sample.slide_id], "run": plan.run}
+def _tiles(settings: Embedding, slide: PendingSlide) -> TileRecord | None:
+    return find_tiles(settings.tiles_folder, slide.slide_id, slide.tiles_key)
 
 
-def _fail(plan: Plan, sample: Sample, error: SlideError) -> None:
-    write_json(
-        plan.failure(sample.slide_id), _signature(plan, sample) | {"status": error.status, "reason": error.reason}
-    )
+def _record_failure(settings: Embedding, slide: PendingSlide, error: SlideError) -> None:
+    failure = Outcome(key=slide.key, run=settings.run, status=error.status, reason=error.reason)
+    failure.write(settings.folder.failure(slide.slide_id))
 
 
-def _patches(plan: Plan, slide: str) -> Patches:
-    return Patches(Arrays(plan.tiles_file(slide, ".npz"))["kept"], tiles_outcome(plan, slide)["patch_size_level0"])
+@contextmanager
+def _new_store(settings: Embedding, slide: PendingSlide) -> Iterator[tuple[Path, dict[str, str]]]:
+    """Its path, and the attributes by which it is found again."""
+    folder = settings.folder
+    yield folder.store(slide.slide_id, slide.key), {"slide_id": slide.slide_id, "key": slide.key, "run": settings.run}
+    folder.give_name(slide.slide_id, slide.key)
+    remove(folder.failure(slide.slide_id))
 
 
-def _start_embedding(plan: Plan, samples: list[Sample], threads: int) -> Work:
+def _start_embedding(
+    settings: Embedding, patch_sizes: dict[str, int], weights: Path, device: str, threads: int
+) -> Work:
     # Imported in the child, so that the process that watches it stays small and starts at once.
     from pipeline_lib.features.device import device_for_job
     from pipeline_lib.features.embed import embed_slide
@@ -76,43 +78,44 @@ def _start_embedding(plan: Plan, samples: list[Sample], threads: int) -> Work:
     from pipeline_lib.features.weights import Weights
     from pipeline_lib.slides.slide import open_slide
 
-    config, weights = plan.config, Weights(**read_json(plan.weights()))
+    def patches_of(slide: str) -> Patches:
+        return Patches(Arrays(tiles_file(settings.tiles_folder, slide, ".npz"))["kept"], patch_sizes[slide])
+
     encoder = Encoder(
-        config.features, size=config.tiles.size, device=device_for_job(config.device).type, weights=weights
+        settings.features,
+        size=settings.patch_size,
+        device=device_for_job(device).type,
+        weights=Weights(**read_json(weights)),
     )
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
-    bar = tqdm(
-        desc="Embedding",
-        total=sum(len(_patches(plan, sample.slide_id)) for sample in samples),
-        unit="patch",
-        **PROGRESS,
-    )
+    bar = tqdm(desc="Embedding", total=sum(len(patches_of(slide)) for slide in patch_sizes), unit="patch", **PROGRESS)
 
-    def embed(sample: Sample) -> None:
-        with open_slide(sample.files["path"], mpp=sample.mpp) as slide:
-            patches, path = _patches(plan, sample.slide_id), plan.store(sample.slide_id)
-            embed_slide(
-                slide, patches, encoder, path, threads=threads, attributes=_signature(plan, sample), progress=bar.update
-            )
-        plan.failure(sample.slide_id).unlink(missing_ok=True)
-        if sample.slide_id == samples[-1].slide_id:
+    def embed(pending: PendingSlide) -> None:
+        patches = patches_of(pending.slide_id)
+        with (
+            open_slide(pending.files["path"], mpp=pending.mpp) as slide,
+            _new_store(settings, pending) as (path, marks),
+        ):
+            embed_slide(slide, patches, encoder, path, threads=threads, attributes=marks, progress=bar.update)
+        if pending.slide_id == next(reversed(patch_sizes)):
             bar.close()
 
     return embed
 
 
-def _start_importing(plan: Plan) -> Work:
+def _start_importing(settings: Embedding) -> Work:
     from pipeline_lib.features.importing import import_features
 
-    def take_in(sample: Sample) -> None:
-        import_features(
-            Path(sample.files["features"]),
-            plan.store(sample.slide_id),
-            coords=Path(sample.files["coords"]) if "coords" in sample.files else None,
-            slide_mpp=sample.mpp or tiles_outcome(plan, sample.slide_id).get("mpp"),
-            patch_size_level0=plan.config.features.patch_size_level0,
-            attributes=_signature(plan, sample),
-        )
-        plan.failure(sample.slide_id).unlink(missing_ok=True)
+    def import_slide(slide: PendingSlide) -> None:
+        tiles = _tiles(settings, slide)
+        with _new_store(settings, slide) as (path, marks):
+            import_features(
+                slide.files["features"],
+                path,
+                coords=slide.files.get("coords"),
+                slide_mpp=slide.mpp or (tiles.mpp if tiles else None),
+                patch_size_level0=settings.features.patch_size_level0,
+                attributes=marks,
+            )
 
-    return take_in
+    return import_slide

@@ -1,78 +1,119 @@
-"""The end of the `features` stage: the manifest, and the table of slides."""
+"""The end of `features`: the manifest, and the table of slides."""
 
 from collections import defaultdict
-from typing import Any
+from pathlib import Path
 
-import pandas as pd
-
+from pipeline_lib.features.folder import FeatureOrigin, Outcome
+from pipeline_lib.steps.manifest import Manifest, SlideRecord, TileRecord, find_outcome, find_tiles
+from pipeline_lib.steps.slides import GatheredSlide, Gathering, SlideTable
+from pipeline_lib.storage.files import write_bytes
 from pipeline_lib.study.errors import StudyError, listing, refuse
-from pipeline_lib.study.files import write_json
-from pipeline_lib.study.manifest import Manifest
-from pipeline_lib.study.plan import Plan
-from pipeline_lib.study.planning import features_outcome, tiles_outcome, verdict
-from pipeline_lib.study.published import publish, write_table
+from pipeline_lib.tables.writing import Tables, publish_tables, save_tables
 
-SHARED = ("backbone", "repository", "weight_revision", "pooling", "normalisation", "width", "input_size", "precision")
 NEVER_MIXED = ("backbone", "weight_revision", "width")
-CAUSES = ("background", "pen", "excluded", "damaged")
+REJECTION_CAUSES = ("background", "pen", "excluded")
+FAILURES_NAMED = 10
 
 
-def gather_features(plan: Plan) -> None:
-    outcomes = {slide: features_outcome(plan, slide) for slide in plan.by_id}
-    refuse(
-        f"{plan.store(slide)}: it vanished during the run. Run again." for slide, found in outcomes.items() if not found
-    )
-    slides = {slide: _record(plan, slide, found) for slide, found in outcomes.items()}
-    usable = {slide: outcomes[slide] for slide, record in slides.items() if record["status"] == "ok"}
-    if not usable or len(slides) - len(usable) > plan.config.features.max_failed * len(slides):
-        # Snakemake deletes a failed job's outputs, and this table is not among this job's.
-        write_table(plan.table("slides"), _table(plan, slides))
-        failed = [f'slide "{slide}": {record["reason"]}.' for slide, record in slides.items() if slide not in usable]
-        summary = f"{len(failed)} of {len(slides)} slides failed, more than features.max_failed allows."
-        raise StudyError(f"{summary} Mend them or take them off the sheet; see {plan.table('slides')}.", *failed[:10])
+def gather_features(*, settings: Gathering, manifest: Path, results: Path) -> None:
+    settings.folder.mark_if_shared()
+    records, usable = {}, {}
+    for slide in settings.slides:
+        settings.folder.give_name(slide.slide_id, slide.key)
+        tiles = find_tiles(settings.tiles_folder, slide.slide_id, slide.tiles_key)
+        outcome = find_outcome(settings.folder, slide.slide_id, slide.key, tiles)
+        if outcome is None:
+            raise StudyError(f"{settings.folder.named_store(slide.slide_id)}: it vanished during the run. Run again.")
+        outcome = outcome.judged(settings.max_damaged)
+        records[slide.slide_id] = _record(slide, tiles, outcome)
+        if outcome.status == "ok":
+            usable[slide.slide_id] = outcome
+    failed = [f'slide "{slide}": {record.reason}.' for slide, record in records.items() if slide not in usable]
+    if not usable or len(failed) > settings.max_failed * len(records):
+        publish_tables(results, "features", _tables(records, {}, {}))
+        raise StudyError(
+            f"{len(failed)} of {len(records)} slides failed, more than features.max_failed allows. Mend them or take"
+            f" them off the sheet; see {results / 'tables/slides.tsv'}.",
+            *failed[:FAILURES_NAMED],
+        )
     refuse(problem for name in NEVER_MIXED for problem in _mixed(name, usable))
-    shared = {name: next((found[name] for found in usable.values() if found.get(name)), None) for name in SHARED}
-    write_json(plan.manifest, {"slides": slides, "features": shared})
-
-
-def _record(plan: Plan, slide: str, found: dict[str, Any]) -> dict[str, Any]:
-    record: dict[str, Any] = tiles_outcome(plan, slide) | verdict(plan, found) | {"patches": 0}
-    record["rejected"] = record.get("rejected", {}) | {"damaged": found.get("damaged", 0)}
-    if record["status"] != "ok":
-        return record
-    mpp = found["slide_mpp"] if found.get("in_level0", True) else None
-    return record | {
-        "patches": found["patches"],
-        "mpp": mpp,
-        "patch_size_level0": found["patch_size_level0"],
-        "features_seconds": found.get("seconds", 0),
+    origin = {
+        name: next((value for outcome in usable.values() if (value := getattr(outcome, name))), None)
+        for name in FeatureOrigin.model_fields
     }
+    Manifest(
+        slides=records,
+        features=FeatureOrigin(**origin),
+        folder=settings.folder,
+        tiles_folder=settings.tiles_folder,
+        imported=settings.imported,
+    ).write(manifest)
 
 
-def _mixed(name: str, outcomes: dict[str, dict[str, Any]]) -> list[str]:
+def _record(slide: GatheredSlide, tiles: TileRecord | None, outcome: Outcome) -> SlideRecord:
+    usable = outcome.status == "ok"
+    if usable:
+        mpp, patch_size = outcome.slide_mpp if outcome.in_level0 else None, outcome.patch_size_level0
+    else:
+        mpp, patch_size = (tiles.mpp, tiles.patch_size_level0) if tiles else (None, None)
+    return SlideRecord(
+        key=slide.key,
+        status=outcome.status,
+        reason=outcome.reason,
+        path=slide.file.path if slide.file else None,
+        tiles=tiles,
+        patches=outcome.patches if usable else 0,
+        damaged=outcome.damaged,
+        mpp=mpp,
+        patch_size_level0=patch_size,
+        features_seconds=outcome.seconds,
+    )
+
+
+def _mixed(name: str, outcomes: dict[str, Outcome]) -> list[str]:
     slides_by_value = defaultdict(list)
-    for slide, found in outcomes.items():
-        if found.get(name) is not None:
-            slides_by_value[found[name]].append(slide)
+    for slide, outcome in outcomes.items():
+        if getattr(outcome, name) is not None:
+            slides_by_value[getattr(outcome, name)].append(slide)
     if len(slides_by_value) < 2:
         return []
-    found_values = "; ".join(f"{value} in {listing(slides, 3)}" for value, slides in slides_by_value.items())
+    values = "; ".join(f"{value} in {listing(slides, 3)}" for value, slides in slides_by_value.items())
     return [
-        f"Features of different {name.replace('_', ' ')} cannot be mixed: {found_values}. Make them all with one"
-        " backbone."
+        f"Features of different {name.replace('_', ' ')} cannot be mixed: {values}. Make them all with one backbone."
     ]
 
 
-def publish_features(plan: Plan) -> None:
-    publish(plan, "features", {"slides": _table(plan, Manifest(plan).slides)})
+def tabulate_slides(*, settings: SlideTable, manifest: Manifest, tables: Path, summary: Path, results: Path) -> None:
+    made = _tables(manifest.slides, settings.patients, settings.cohorts)
+    publish_tables(results, "features", made)
+    save_tables(tables, made)
+    patches = sum(manifest.sizes.values())
+    write_bytes(
+        summary,
+        f"{len(manifest.usable):,} of {len(manifest.slides):,} slides are usable, in {patches:,} patches.".encode(),
+    )
 
 
-def _table(plan: Plan, slides: dict[str, dict[str, Any]]) -> pd.DataFrame:
+def _tables(records: dict[str, SlideRecord], patients: dict[str, str], cohorts: dict[str, str | None]) -> Tables:
+    import pandas as pd  # slow to import, and the manifest has no use for it
+
     rows = []
-    for slide, record in slides.items():
-        side, mpp, sample = record.get("patch_size_level0"), record.get("mpp"), plan.by_id[slide]
-        row: dict[str, Any] = {"slide_id": slide, "patient_id": sample.patient_id}
-        row |= {name: record.get(name) for name in ("status", "reason", "mpp", "patches", "format", "mpp_source")}
-        row |= {"patch_um": side and mpp and side * mpp, "cohort": sample.cohort}
-        rows.append(row | {f"rejected_{cause}": record.get("rejected", {}).get(cause, 0) for cause in CAUSES})
-    return pd.DataFrame(rows)
+    for slide, record in records.items():
+        tiles = record.tiles or TileRecord(key="", status="")
+        rows.append(
+            {
+                "slide_id": slide,
+                "patient_id": patients.get(slide),
+                "status": record.status,
+                "reason": record.reason,
+                "mpp": record.mpp,
+                "patches": record.patches,
+                "format": tiles.format,
+                "mpp_source": tiles.mpp_source,
+                "patch_um": record.patch_size_level0 and record.mpp and record.patch_size_level0 * record.mpp,
+                "cohort": cohorts.get(slide),
+                **{f"rejected_{cause}": tiles.rejected.get(cause, 0) for cause in REJECTION_CAUSES},
+                "rejected_damaged": record.damaged,
+            }
+        )
+    return {"slides": pd.DataFrame(rows)}

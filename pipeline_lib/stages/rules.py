@@ -1,218 +1,151 @@
-"""The end of the `explain` stage: each slide's rule, and the cohort's ranking."""
+"""The end of `explain`: each slide's rule, and the cohort's ranking."""
 
 from collections import defaultdict
-from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from pipeline_lib.concepts.maps import ConceptMap, among
+from pipeline_lib.concepts.maps import ConceptMap, among, read_maps
 from pipeline_lib.explain.alignment import Aligner
+from pipeline_lib.explain.cohort_tables import cohort_rankings, concept_summary, fold_rules, model_agreement
 from pipeline_lib.explain.formulas import parse_formula
+from pipeline_lib.explain.model_tables import dropping_tables, prototype_rows
 from pipeline_lib.explain.queries import QuerySpace
-from pipeline_lib.explain.ranking import best_first, mean_scores, rank_rules
-from pipeline_lib.explain.stored import StoredScores
-from pipeline_lib.explain.tables import Rows, concept_effects, pair_effects, sub_bag_rows
-from pipeline_lib.stages.context import Context
-from pipeline_lib.stages.model_tables import dropping_tables, prototype_table
-from pipeline_lib.study.arrays import write_arrays
+from pipeline_lib.explain.stored import StoredHeatmaps, StoredScores, write_vectors
+from pipeline_lib.explain.tables import concept_effects, pair_effects, sub_bag_rows
+from pipeline_lib.stages.held_out import FoldModels
+from pipeline_lib.steps.analysis import ExplainStep
+from pipeline_lib.steps.inputs import by_name, by_pair, by_undigested_name
+from pipeline_lib.steps.training import Split
+from pipeline_lib.storage.files import read_json
 from pipeline_lib.study.errors import listing, refuse, suggestion
-from pipeline_lib.study.files import read_json
-from pipeline_lib.study.plan import Plan
-from pipeline_lib.study.published import publish
+from pipeline_lib.study.settings.analysis import ExplainSettings
+from pipeline_lib.tables.writing import Rows, Tables, publish_tables, save_tables
 
 COHORT_RULE_COLUMNS = [
-    "model",
-    "map",
-    "label",
-    "rule",
-    "mean_score",
-    "low",
-    "high",
-    "plain_mean",
-    "first_share",
-    "slides",
-    "cohort",
+    *("model", "map", "label", "rule", "mean_score", "low", "high"),
+    *("plain_mean", "first_share", "slides", "cohort"),
 ]
 PER_SUB_BAG = {"sub_bags": sub_bag_rows, "concept_effects": concept_effects, "interactions": pair_effects}
+"""These tables are long, and only users read them."""
 
 
-def publish_rules(plan: Plan) -> None:
-    if not plan.models:
-        write_arrays(plan.vectors, {}, {})
-        publish(plan, "explain", {})
+def find_rules(
+    *,
+    settings: ExplainStep,
+    folds: Split | None,
+    checkpoints: list[Path],
+    concepts: list[Path],
+    scores: list[Path],
+    heatmaps: list[Path],
+    verdicts: list[Path],
+    tables: Path,
+    vectors: Path,
+    results: Path,
+) -> None:
+    if folds is None:  # the study has no labels
+        write_vectors(vectors, {}, {})
+        save_tables(tables, {})
         return
-    context, maps = (
-        Context(plan),
-        {name: ConceptMap(plan.shard_files("concepts", name)) for name in plan.config.concepts},
-    )
-    spaces = _query_spaces(plan, maps)
-    parts: dict[str, Rows] = defaultdict(list)
-    vectors, exported = {}, {}
-    for model, name in plan.pairs:
-        rows, vectors[f"{model}/{name}"] = _explain_slides(context, model, name, spaces[name])
-        rows |= _rank(plan, pd.DataFrame(rows["rules"]), vectors[f"{model}/{name}"], spaces[name])
-        for table, found in (rows | read_json(plan.audit(model, name))).items():
-            parts[table] += [{"model": model, "map": name} | row for row in found]
-        symbolic = pd.DataFrame(
-            vectors[f"{model}/{name}"].round(6),
-            pd.Index([sample.slide_id for sample in context.usable], name="slide_id"),
-            spaces[name].names,
-        )
-        exported[f"symbolic_vectors.{model}.{name}"] = symbolic.reset_index(allow_duplicates=True)
-    tables = {table: pd.DataFrame(found) for table, found in parts.items() if found}
-    exported |= {table: tables.pop(table) for table in PER_SUB_BAG if table in tables}
-    tables["cohort_rules"] = tables.get("cohort_rules", pd.DataFrame()).reindex(columns=COHORT_RULE_COLUMNS)
-    tables |= {
-        "model_agreement": _model_agreement(plan, tables["rules"], vectors),
-        **dropping_tables(plan),
-        "prototypes": prototype_table(plan, maps),
-    }
+    maps = read_maps(concepts)
+    spaces = _query_spaces(settings.explain, maps)
+    rows: dict[str, Rows] = defaultdict(list)
+    symbolic = {}
+    for (model, name), shards in by_pair(scores).items():
+        pair_rows, symbolic[model, name] = _explain_slides(settings, folds, StoredScores(shards), spaces[name])
+        (audit,) = by_pair(verdicts)[model, name]
+        for table, table_rows in (pair_rows | read_json(audit)).items():
+            rows[table] += [{"model": model, "map": name} | row for row in table_rows]
+    for model, paths in by_undigested_name(checkpoints).items():
+        for fold, record in zip(folds.folds, FoldModels(folds, paths).records):
+            rows["prototypes"] += [{"model": model, "fold": fold} | row for row in prototype_rows(record, maps)]
+
+    made = {table: pd.DataFrame(table_rows) for table, table_rows in rows.items()}
+    made["model_agreement"] = model_agreement(made["rules"], symbolic)
+    made |= dropping_tables({model: StoredHeatmaps(shards) for model, shards in by_name(heatmaps).items()})
+    if rows["concept_effects"]:
+        labels = {slide: member.label for slide, member in folds.slides.items()}
+        made["concept_summary"] = concept_summary(made["concept_effects"], labels)
+    made = {name: table for name, table in made.items() if len(table)}
+    made["cohort_rules"] = pd.DataFrame(rows["cohort_rules"], columns=COHORT_RULE_COLUMNS)
+
+    publish_tables(results, "explain", made | dict(_vector_tables(settings, symbolic, spaces)))
+    save_tables(tables, {name: table for name, table in made.items() if name not in PER_SUB_BAG})
+    write_vectors(vectors, symbolic, spaces)
+
+
+def _query_spaces(explain: ExplainSettings, maps: dict[str, ConceptMap]) -> dict[str, QuerySpace]:
+    known = [concept for concepts in maps.values() for concept in concepts.names]
+    atoms = {text: parse_formula(text).atoms for text in explain.queries}
     queries = {
-        name: {
-            "names": space.names,
-            "order": space.simplest_first(space.concepts),
-            "negated": [bool(each.negations) for each in space.formulas],
-        }
-        for name, space in spaces.items()
-    }
-    write_arrays(plan.vectors, vectors, queries)
-    effects = exported.get(
-        "concept_effects", pd.DataFrame(columns=["model", "map", "slide_id", "concept", "shapley", "suffices"])
-    )
-    by_label = effects.assign(
-        label=[plan.by_id[slide].label if plan.by_id[slide].cross_validated else None for slide in effects["slide_id"]]
-    )
-    summary = by_label.groupby(["model", "map", "concept", "label"]).agg(
-        slides=("shapley", "size"), mean_shapley=("shapley", "mean"), suffices_share=("suffices", "mean")
-    )
-    tables["concept_summary"] = summary.reset_index()
-    publish(
-        plan,
-        "explain",
-        {table: found for table, found in tables.items() if len(found) or table == "cohort_rules"},
-        for_users_only=exported,
-    )
-
-
-def _query_spaces(plan: Plan, maps: dict[str, ConceptMap]) -> dict[str, QuerySpace]:
-    settings, known = (plan.config.explain, [concept for concepts in maps.values() for concept in concepts.names])
-    atoms = {text: parse_formula(text).atoms for text in settings.queries}
-    own = {
         name: [text for text, used in atoms.items() if among(used, concepts.names) == used]
         for name, concepts in maps.items()
     }
-    refuse(
-        [
-            *(
-                f'config, explain.queries: no map has all the concepts of "{text}". They are {listing(known, 20)}.'
-                for text in atoms
-                if not any(text in texts for texts in own.values())
-            ),
-            *(
-                f'config, explain.benign: no map has the concept "{name}". {suggestion(name, known)}'
-                for name in settings.benign
-                if not among([name], known)
-            ),
-        ]
-    )
+    problems = [
+        f'config, explain.queries: no map has all the concepts of "{text}". They are {listing(known, 20)}.'
+        for text in atoms
+        if not any(text in texts for texts in queries.values())
+    ]
+    problems += [
+        f'config, explain.benign: no map has the concept "{name}". {suggestion(name, known)}'
+        for name in explain.benign
+        if not among([name], known)
+    ]
+    refuse(problems)
     return {
-        name: QuerySpace(maps[name].names, negation=settings.negation, max_atoms=settings.max_atoms, extra=own[name])
-        for name in maps
+        name: QuerySpace(concepts.names, negation=explain.negation, max_atoms=explain.max_atoms, extra=queries[name])
+        for name, concepts in maps.items()
     }
 
 
-def _explain_slides(context: Context, model: str, name: str, queries: QuerySpace) -> tuple[dict[str, Rows], np.ndarray]:
-    plan, settings, judges = context.plan, context.plan.config.explain, context.judges
-    aligner, stored = (
-        Aligner(queries, settings, target=plan.target),
-        StoredScores(plan.shard_files("sub_bags", model, name)),
-    )
+def _explain_slides(
+    settings: ExplainStep, split: Split, stored: StoredScores, queries: QuerySpace
+) -> tuple[dict[str, Rows], np.ndarray]:
+    """The rows of one model on one map, and each slide's symbolic vector."""
+    explain, target = settings.explain, split.classes.index(str(settings.positive))
+    aligner = Aligner(queries, explain, target=target)
     rows: dict[str, Rows] = defaultdict(list)
-    vectors = np.empty((len(context.usable), len(queries)))
-    for at, sample in enumerate(context.usable):
-        slide, scores = sample.slide_id, stored[sample.slide_id]
-        found = aligner.align(scores)
-        vectors[at] = found.vector
+    vectors = np.empty((len(settings.cases), len(queries)))
+    for row, case in enumerate(settings.cases):
+        scores = stored[case.slide_id]
+        alignment = aligner.align(scores)
+        vectors[row] = alignment.vector
         rows["rules"].append(
             {
-                "slide_id": slide,
-                "rule": found.rule,
-                "score": found.score,
-                "patient_id": sample.patient_id,
-                "label": sample.label,
-            }
-            | {"fold": plan.folds[judges[slide][0]] if sample.cross_validated else None, "cohort": sample.cohort}
-            | {
-                column: getattr(found, column)
-                for column in ("movement", "margin", "stability", "p_shuffle", "at_chance", "reason")
-            }
-            | {
-                "tied": "; ".join(found.tied),
-                "absent": "; ".join(each for each in queries.concepts if not scores or each not in scores.present),
+                "slide_id": case.slide_id,
+                "rule": alignment.rule,
+                "score": alignment.score,
+                "patient_id": case.patient_id,
+                "label": case.label,
+                "fold": split.folds[split.slides[case.follows].fold] if case.follows else None,
+                "cohort": case.cohort,
+                "movement": alignment.movement,
+                "margin": alignment.margin,
+                "stability": alignment.stability,
+                "p_shuffle": alignment.p_shuffle,
+                "at_chance": alignment.at_chance,
+                "reason": alignment.reason,
+                "tied": "; ".join(alignment.tied),
+                "absent": "; ".join(name for name in queries.concepts if not scores or name not in scores.present),
             }
         )
-        for table, make in PER_SUB_BAG.items():
-            rows[table] += (
-                [{"slide_id": slide} | row for row in make(scores, plan.target, settings.score)] if scores else []
-            )
+        if scores:
+            for table, make_rows in PER_SUB_BAG.items():
+                rows[table] += [{"slide_id": case.slide_id} | made for made in make_rows(scores, target, explain.score)]
+    rules = pd.DataFrame(rows["rules"])
+    weights = rules["movement"].to_numpy() if explain.weighting == "movement" else np.ones(len(rules))
+    rows["cohort_rules"] = cohort_rankings(rules, vectors, weights, queries, seed=settings.seed)
+    rows["fold_rules"] = fold_rules(rules, vectors, weights, queries)
     return rows, vectors
 
 
-def _rank(plan: Plan, rules: pd.DataFrame, vectors: np.ndarray, queries: QuerySpace) -> dict[str, Rows]:
-    ruled = rules[rules["rule"].notna()]
-    weights = rules["movement"].to_numpy() if plan.config.explain.weighting == "movement" else np.ones(len(rules))
-    rankings, folds = [], []
-    for cohort, slides in ruled.groupby(ruled["cohort"].fillna("")):
-        for label, part in (("all", slides), *slides.groupby("label")):
-            ranking = rank_rules(
-                vectors[part.index],
-                weights[part.index],
-                part["patient_id"].to_numpy(str),
-                queries,
-                seed=plan.config.seed,
-            )
-            rankings += ranking.assign(label=label, cohort=cohort or None).to_dict("records")
-    for fold, part in ruled.groupby("fold"):
-        scores, rest = (
-            mean_scores(vectors[rows], weights[rows])
-            for rows in (part.index, ruled.index[ruled["fold"].notna() & (ruled["fold"] != fold)])
-        )
-        best = best_first(scores, queries)[0]
-        folds.append(
-            {
-                "fold": fold,
-                "rule": queries.names[best],
-                "mean_score": scores[best],
-                "slides": len(part),
-                "correlation_with_other_folds": _correlation(scores, rest),
-            }
-        )
-    return {"cohort_rules": rankings, "fold_rules": folds}
-
-
-def _correlation(one: np.ndarray, other: np.ndarray) -> float:
-    return float(np.corrcoef(one, other)[0, 1]) if len(one) and np.ptp(one) and np.ptp(other) else np.nan
-
-
-def _model_agreement(plan: Plan, rules: pd.DataFrame, vectors: dict[str, np.ndarray]) -> pd.DataFrame:
-    rows, found = [], {pair: part["rule"].to_numpy() for pair, part in rules.groupby(["model", "map"])}
-    for name in plan.config.concepts:
-        for one, other in combinations(plan.models, 2):
-            both = pd.notna(found[one, name]) & pd.notna(found[other, name])
-            if both.any():
-                correlation = _correlation(
-                    *(np.nan_to_num(vectors[f"{model}/{name}"][both]).ravel() for model in (one, other))
-                )
-                same = np.mean(found[one, name][both] == found[other, name][both])
-                rows.append(
-                    {
-                        "map": name,
-                        "model": one,
-                        "other": other,
-                        "slides": both.sum(),
-                        "same_rule": same,
-                        "correlation": correlation,
-                    }
-                )
-    return pd.DataFrame(rows)
+def _vector_tables(
+    settings: ExplainStep, symbolic: dict[tuple[str, str], np.ndarray], spaces: dict[str, QuerySpace]
+) -> Tables:
+    slides = pd.Index([case.slide_id for case in settings.cases], name="slide_id")
+    tables = {}
+    for (model, name), vectors in symbolic.items():
+        table = pd.DataFrame(vectors.round(6), slides, spaces[name].names)
+        tables[f"symbolic_vectors.{model}.{name}"] = table.reset_index(allow_duplicates=True)
+    return tables

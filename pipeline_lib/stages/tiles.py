@@ -1,4 +1,4 @@
-"""The `tiles` stage."""
+"""The steps of `tiles`."""
 
 import time
 from dataclasses import asdict
@@ -9,55 +9,51 @@ from typing import Any
 from pipeline_lib.plots.overlays import jpeg, tissue_picture
 from pipeline_lib.slides.slide import Overview, open_slide
 from pipeline_lib.slides.tiling import lacks_only_scale, tile_slide
-from pipeline_lib.stages.slide_jobs import Work, process_slides
-from pipeline_lib.study.arrays import write_arrays
-from pipeline_lib.study.errors import StudyError
-from pipeline_lib.study.files import write_bytes, write_json
-from pipeline_lib.study.plan import Plan
-from pipeline_lib.study.planning import is_tiled
-from pipeline_lib.study.samples import Sample
+from pipeline_lib.stages.batches import Work, process_slides
+from pipeline_lib.steps.manifest import Thumbnail, TileRecord, find_tiles, tiles_file
+from pipeline_lib.steps.slides import PendingSlide, Tiling
+from pipeline_lib.storage.arrays import write_arrays
+from pipeline_lib.storage.files import write_bytes
+from pipeline_lib.study.errors import SlideError, StudyError
 
 
-def tile_slides(plan: Plan, batch: int) -> None:
-    samples = [
-        sample for sample in plan.batch("tiles", batch) if "tiles" in plan.forced or not is_tiled(plan, sample.slide_id)
-    ]
-    process_slides(
-        partial(_start, plan),
-        samples,
-        lambda sample, error: _record(plan, sample, status=error.status, reason=error.reason),
-    )
-    write_json(plan.receipt(f"tiles-{batch}"), plan.batches["tiles"][batch])
+def tile_slides(*, settings: Tiling, batch: int) -> None:
+    def is_done(slide: PendingSlide) -> bool:
+        record = find_tiles(settings.folder, slide.slide_id, slide.key)
+        return record is not None and settings.is_done(slide, record.run)
+
+    def record_failure(slide: PendingSlide, error: SlideError) -> None:
+        _write_record(settings, slide, status=error.status, reason=error.reason)
+
+    slides = [slide for slide in settings.batches[batch] if not is_done(slide)]
+    process_slides(partial(_start, settings), slides, record_failure)
 
 
-def _start(plan: Plan) -> Work:
-    return partial(_picture_only if plan.imported else _tile, plan)
+def _start(settings: Tiling) -> Work:
+    return partial(_picture_only if settings.picture_only else _tile, settings)
 
 
-def _tile(plan: Plan, sample: Sample) -> None:
-    started, settings, slide_id = time.monotonic(), plan.config.tiles, sample.slide_id
-    settings = settings.model_copy(update={"threshold": sample.threshold or settings.threshold})
-    columns = ["mask", "exclude"] + ["cells"] * (settings.centre == "cells")
-    with open_slide(sample.files["path"], mpp=sample.mpp) as slide:
+def _tile(settings: Tiling, pending: PendingSlide) -> None:
+    started = time.monotonic()
+    tiles = settings.tiles.model_copy(update={"threshold": pending.threshold or settings.tiles.threshold})
+    outlines: dict[str, Path] = {column: file for column, file in pending.files.items() if column != "path"}
+    with open_slide(pending.files["path"], mpp=pending.mpp) as slide:
         if lacks_only_scale(slide):
             raise StudyError(
-                f'{sample.place}: slide "{slide_id}" has no microns-per-pixel in its metadata. Add it in the "mpp"'
-                " column."
+                f'{pending.place}: slide "{pending.slide_id}" has no microns-per-pixel in its metadata.'
+                ' Add it in the "mpp" column.'
             )
-        tiling = tile_slide(
-            slide, settings, **{name: Path(sample.files[name]) for name in columns if name in sample.files}
-        )
-    overview, kinds = tiling.overview, {"kept": tiling.patches, **tiling.rejected}
-    write_bytes(
-        plan.tiles_file(slide_id, ".qc.jpg"),
-        jpeg(tissue_picture(overview.pixels, overview.origin, overview.downsample, kinds)),
-    )
-    write_arrays(plan.tiles_file(slide_id, ".npz"), {kind: patches.coords for kind, patches in kinds.items()})
-    _record(
-        plan,
-        sample,
+        tiling = tile_slide(slide, tiles, **outlines)
+    overview, patches = tiling.overview, {"kept": tiling.patches, **tiling.rejected}
+    picture = tissue_picture(overview.pixels, overview.origin, overview.downsample, patches)
+    write_bytes(tiles_file(settings.folder, pending.slide_id, ".qc.jpg"), jpeg(picture))
+    coords = {kind: members.coords for kind, members in patches.items()}
+    write_arrays(tiles_file(settings.folder, pending.slide_id, ".npz"), coords)
+    _write_record(
+        settings,
+        pending,
         **asdict(slide.header),
-        overview=_save_overview(plan, slide_id, overview),
+        overview=_save_thumbnail(settings, pending, overview),
         status="ok" if len(tiling.patches) else "no tissue",
         reason="" if len(tiling.patches) else "no patch has enough tissue",
         patch_size_level0=tiling.patches.side,
@@ -67,18 +63,18 @@ def _tile(plan: Plan, sample: Sample) -> None:
     )
 
 
-def _picture_only(plan: Plan, sample: Sample) -> None:
-    """With imported features, the slide serves for pictures and for placing annotations."""
-    with open_slide(sample.files["path"], mpp=sample.mpp) as slide:
-        overview = _save_overview(plan, sample.slide_id, slide.overview())
-    _record(plan, sample, **asdict(slide.header), overview=overview, status="imported", reason="")
+def _picture_only(settings: Tiling, pending: PendingSlide) -> None:
+    with open_slide(pending.files["path"], mpp=pending.mpp) as slide:
+        thumbnail = _save_thumbnail(settings, pending, slide.overview())
+    _write_record(settings, pending, **asdict(slide.header), overview=thumbnail, status="imported")
 
 
-def _save_overview(plan: Plan, slide: str, overview: Overview) -> dict[str, Any]:
-    write_bytes(plan.tiles_file(slide, ".jpg"), jpeg(overview.pixels))
+def _save_thumbnail(settings: Tiling, slide: PendingSlide, overview: Overview) -> Thumbnail:
+    write_bytes(tiles_file(settings.folder, slide.slide_id, ".jpg"), jpeg(overview.pixels))
     height, width = overview.pixels.shape[:2]
-    return {"origin": overview.origin, "downsample": overview.downsample, "size": (width, height)}
+    return Thumbnail(origin=overview.origin, downsample=overview.downsample, size=(width, height))
 
 
-def _record(plan: Plan, sample: Sample, **facts: Any) -> None:
-    write_json(plan.tiles_file(sample.slide_id, ".json"), {"key": plan.slide_keys["tiles"][sample.slide_id], **facts})
+def _write_record(settings: Tiling, slide: PendingSlide, **fields: Any) -> None:
+    record = TileRecord(key=slide.key, run=settings.run, **fields)
+    record.write(tiles_file(settings.folder, slide.slide_id, ".json"))

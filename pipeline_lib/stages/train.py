@@ -1,5 +1,7 @@
-"""The jobs of the `train` stage that run models."""
+"""The steps of `train` that run models."""
 
+from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,83 +9,107 @@ import torch
 
 from pipeline_lib.explain.scoring import ensemble_logits
 from pipeline_lib.features.device import choose_device, device_for_job
-from pipeline_lib.stages.bags import FoldModels, bags_of
-from pipeline_lib.stages.context import Context
-from pipeline_lib.study.arrays import write_arrays
-from pipeline_lib.study.files import remove, seed_of
-from pipeline_lib.study.plan import Plan
-from pipeline_lib.study.samples import Sample
-from pipeline_lib.training.bags import held_in_memory
-from pipeline_lib.training.checkpoints import save_checkpoint
+from pipeline_lib.models.protomil import ProtoMIL
+from pipeline_lib.stages.bags import BagSource, bag_members
+from pipeline_lib.stages.held_out import FoldModels
+from pipeline_lib.steps.manifest import Manifest
+from pipeline_lib.steps.training import Prediction, Split, Training
+from pipeline_lib.storage.arrays import write_arrays
+from pipeline_lib.storage.files import remove, seed_of
+from pipeline_lib.training.bags import Bag, held_in_memory
+from pipeline_lib.training.checkpoints import PatchSource, Prototype, save_checkpoint
 from pipeline_lib.training.fit import fit
 from pipeline_lib.training.folds import roles
 from pipeline_lib.training.inference import predict
 
 MEMORY_FOR_BAGS = 2**30
+ROLES = ("training", "validation", "test")
 
 
-def train_fold(plan: Plan, model: str, fold: int, repeat: int) -> None:
-    context, config, path = Context(plan), plan.config, plan.checkpoint(model, fold, repeat)
-    parts = [[context.learners[at] for at in rows] for rows in roles(context.folds(repeat), fold)]
-    (training, members), (validation, validated), (test, tested) = (bags_of(context, model, part) for part in parts)
-    held = held_in_memory(training + validation, MEMORY_FOR_BAGS)
-    seed, resume = seed_of(config.seed, repeat, fold), path.with_suffix(".resume")
-    settings, device = config.train.models[model], device_for_job(config.device)
-    training, validation = held[: len(training)], held[len(training) :]
-    fitted = fit(settings, training, validation, refit=config.train.refit, seed=seed, device=device, resume=resume)
-    logits = {sample.slide_id: row for row, slides in zip(predict(fitted.model, test), tested) for sample in slides}
+def train_fold(
+    *, settings: Training, manifest: Manifest, folds: Split, fold: int, device: str, checkpoint: Path
+) -> None:
+    source, slide_ids = BagSource(manifest, settings.model, settings.patch_size), list(folds.slides)
+    rows = roles(np.array([slide.fold for slide in folds.slides.values()]), fold)
+    slides = {role: [slide_ids[row] for row in role_rows] for role, role_rows in zip(ROLES, rows)}
+    members: dict[str, list[list[str]]] = {}
+    bags: dict[str, list[Bag]] = {}
+    for role in ROLES:
+        patients = {slide: folds.slides[slide].patient_id for slide in slides[role]}
+        members[role] = bag_members(patients, patient_bags=settings.patient_bags)
+        bags[role] = [source.bag(bag, folds.classes.index(folds.slides[bag[0]].label)) for bag in members[role]]
+
+    held = held_in_memory(bags["training"] + bags["validation"], MEMORY_FOR_BAGS)
+    training, validation = held[: len(bags["training"])], held[len(bags["training"]) :]
+    seed, resume = seed_of(settings.seed, folds.repeat, fold), checkpoint.with_suffix(".resume")
+    fitted = fit(
+        settings.model,
+        training,
+        validation,
+        refit=settings.refit,
+        seed=seed,
+        device=device_for_job(device),
+        resume=resume,
+    )
+
+    test_logits = predict(fitted.model, bags["test"])
     record: dict[str, Any] = fitted.record | {
-        "classes": plan.classes,
+        "classes": folds.classes,
         "seed": seed,
-        "features": context.features,
-        "test_logits": logits,
+        "features": manifest.features,
+        "split": folds.checksum,
+        "slides": slides,
+        "test_logits": {slide: logits for logits, bag in zip(test_logits, members["test"]) for slide in bag},
     }
-    record["slides"] = {
-        role: [sample.slide_id for sample in part] for role, part in zip(("training", "validation", "test"), parts)
-    }
-    if "neighbours" in record:
-        record["prototypes"] = _prototypes(context, fitted.model, record.pop("neighbours"), members + validated)
-    save_checkpoint(path, fitted.model, record)
+    if isinstance(fitted.model, ProtoMIL):
+        learnt_from = members["training"] + members["validation"]
+        record["prototypes"] = _prototypes(fitted.model, record.pop("neighbours"), learnt_from, manifest, folds.classes)
+    save_checkpoint(checkpoint, fitted.model, record)
     remove(resume)
 
 
 def _prototypes(
-    context: Context, model: Any, neighbours: list[Any], members: list[list[Sample]]
-) -> list[dict[str, Any]]:
-    def located(bag: int, patch: int, place: int) -> dict[str, Any]:
-        for sample in members[bag]:
-            store = context.store(sample.slide_id)
+    model: ProtoMIL, neighbours: list[list[list[int]]], members: list[list[str]], manifest: Manifest, classes: list[str]
+) -> list[Prototype]:
+    def located(bag: int, patch: int, part: int) -> PatchSource:
+        for slide in members[bag]:
+            store = manifest.store(slide)
             if patch < len(store):
                 break
             patch -= len(store)
         x, y = (None, None) if store.coords is None else store.coords[patch].tolist()
-        return {"slide_id": sample.slide_id, "patch": patch, "x": x, "y": y, "part": model.part_box(place)}
+        return {"slide_id": slide, "patch": patch, "x": x, "y": y, "part": model.part_box(part)}
 
     return [
-        located(*model.sources[at].tolist())
-        | {
-            "class": context.plan.classes[label],
-            "kept": bool(model.active[at]),
-            "weights": model.head.weight[:, at].tolist(),
+        {
+            **located(*model.sources[number].tolist()),
+            "class": classes[label],
+            "kept": bool(model.active[number]),
+            "weights": model.head.weight[:, number].tolist(),
+            "neighbours": [located(*source) for source in neighbours[number]],
         }
-        | {"neighbours": [located(*source) for source in neighbours[at]]}
-        for at, label in enumerate(model.classes.tolist())
+        for number, label in enumerate(model.classes.tolist())
     ]
 
 
-def predict_others(plan: Plan, model: str) -> None:
-    """Unlabelled slides and external cohorts, by the ensemble of each repeat's folds."""
-    context, models = Context(plan), FoldModels(plan, model, choose_device(plan.config.device))
-    bags, members = bags_of(context, model, [sample for sample in context.usable if not sample.cross_validated])
-    logits = [
-        ensemble_logits(
-            [torch.from_numpy(predict(member, bags)) for member in models.of(range(len(plan.folds)), repeat)]
-        )
-        for repeat in range(plan.config.train.repeats)
-    ]
-    slides = [(sample.slide_id, at) for at, group in enumerate(members) for sample in group]
-    write_arrays(
-        plan.predictions(model),
-        {"logits": np.stack(logits)[:, [at for _, at in slides]]},
-        [slide for slide, _ in slides],
-    )
+def predict_others(
+    *, settings: Prediction, manifest: Manifest, folds: list[Path], checkpoints: list[Path], device: str, logits: Path
+) -> None:
+    """Slides without a label, and external cohorts."""
+    patients = {case.slide_id: case.patient_id for case in settings.cases if not case.cross_validated}
+    members = bag_members(patients, patient_bags=settings.patient_bags)
+    by_slide = defaultdict(list)
+    for split in map(Split.read, folds):
+        models = FoldModels(split, checkpoints, choose_device(device))
+        bags_by_folds = defaultdict(list)
+        for bag in members:
+            bags_by_folds[tuple(models.folds_for(settings.by_id[bag[0]]))].append(bag)
+        for group in bags_by_folds.values():
+            ensemble = models.for_slide(settings.by_id[group[0][0]])
+            source = BagSource(manifest, ensemble[0].settings, settings.patch_size)
+            bags = [source.bag(bag) for bag in group]
+            mean = ensemble_logits([torch.from_numpy(predict(member, bags)) for member in ensemble])
+            for bag, bag_logits in zip(group, mean.numpy()):
+                for slide in bag:
+                    by_slide[slide].append(bag_logits)
+    write_arrays(logits, {"logits": np.array(list(by_slide.values()))}, list(by_slide))

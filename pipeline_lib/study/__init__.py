@@ -1,1 +1,1 @@
-"""Config, sample sheet, result paths and atomic writes. The Snakefile loads this, so imports stay light."""
+"""What a user describes: the config and the sample sheet. The Snakefile loads this, so imports stay light."""

@@ -78,11 +78,24 @@ def parse_config(values: Mapping[str, Any]) -> Config:
         raise StudyError(*(_describe(fault) for fault in error.errors())) from None
 
 
-def read_config(path: Path) -> Config:
-    try:
-        return parse_config(yaml.safe_load(path.read_bytes()))
-    except (OSError, yaml.YAMLError) as error:
-        raise StudyError(f"{path}: {' '.join(str(error).split())}") from None
+def read_config(*paths: Path, overrides: Mapping[str, Any] = {}) -> Config:
+    """Later files are merged into earlier ones, key by key, as Snakemake merges them."""
+    values: dict[str, Any] = {}
+    for path in paths:
+        try:
+            loaded = yaml.safe_load(path.read_bytes())
+        except (OSError, yaml.YAMLError) as error:
+            raise StudyError(f"{path}: {' '.join(str(error).split())}") from None
+        if not isinstance(loaded, dict):
+            raise StudyError(f'{path}: it holds no keys. Start with "samples: config/samples.tsv".')
+        values = _merged(values, loaded)
+    return parse_config(_merged(values, overrides))
+
+
+def _merged(base: Any, update: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(update, Mapping)):
+        return update
+    return base | {key: _merged(base.get(key), value) for key, value in update.items()}
 
 
 def _describe(fault: Mapping[str, Any]) -> str:

@@ -11,8 +11,8 @@ from typing import Any
 from pipeline_lib.study.config import Config
 from pipeline_lib.study.errors import StudyError, listing, suggestion
 from pipeline_lib.study.settings.slides import COARSEST_MPP, FINEST_MPP
-from pipeline_lib.study.tables import Table, read_table
-from pipeline_lib.study.values import Numbers, common_spellings, is_missing, name_key, parse_event
+from pipeline_lib.tables.reading import Table, read_table
+from pipeline_lib.tables.values import Numbers, common_spellings, is_missing, name_key, parse_event
 
 FILE_COLUMNS = ("path", "features", "coords", "mask", "exclude", "annotations", "cells", "concepts")
 PATIENT_COLUMNS = ("label", "cohort", "fold", "site", "time", "event")
@@ -29,7 +29,7 @@ MOST_SLIDES = 200_000
 
 @dataclass
 class Sample:
-    """One slide. `files` holds absolute paths by column, and `extra` the covariates as text."""
+    """One slide. `files` holds paths by column, and `extra` the covariates as text."""
 
     slide_id: str
     patient_id: str
@@ -164,7 +164,8 @@ class _SheetReader:
             return number
         if name in self.file_columns:
             folder = Path(self.config.samples).parent
-            return os.path.abspath(folder / os.path.expanduser(text.replace("\\", "/")))  # noqa: PTH100, PTH111
+            # Relative paths stay relative, so that moving the study changes no step's settings.
+            return os.path.normpath(folder / os.path.expanduser(text.replace("\\", "/")))  # noqa: PTH111
         return " ".join(unicodedata.normalize("NFC", text).split())
 
     def _slides(self, sheet: Table) -> list[dict[str, Any]]:

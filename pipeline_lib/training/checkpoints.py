@@ -1,14 +1,14 @@
 """A trained model as one safetensors file, with all that rebuilding it needs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 import orjson
 from pydantic import TypeAdapter
 from safetensors import safe_open
 
+from pipeline_lib.storage.files import to_json, write_bytes
 from pipeline_lib.study.errors import StudyError
-from pipeline_lib.study.files import to_json, write_bytes
 from pipeline_lib.study.settings.training import AnyModel
 
 if TYPE_CHECKING:  # reading a record must not cost the import of torch
@@ -19,6 +19,45 @@ if TYPE_CHECKING:  # reading a record must not cost the import of torch
 FORMAT_VERSION = 1
 
 
+class PatchSource(TypedDict):
+    slide_id: str
+    patch: int
+    """Its row in the store."""
+    x: int | None
+    y: int | None
+    part: list[float]
+    """Left, top, width and height of the prototypical part, as shares of the patch."""
+
+
+_Class = TypedDict("_Class", {"class": str})
+
+
+class Prototype(PatchSource, _Class):
+    kept: bool
+    weights: list[float]
+    neighbours: list[PatchSource]
+
+
+class CheckpointRecord(TypedDict):
+    """The JSON in the metadata of a study's checkpoint."""
+
+    format_version: int
+    settings: dict[str, Any]
+    shapes: dict[str, Any]
+    classes: list[str]
+    split: NotRequired[str]
+    """The checksum of the split that it was trained on."""
+    slides: dict[str, list[str]]
+    """By role: training, validation and test."""
+    test_logits: dict[str, list[float]]
+    history: list[dict[str, Any]]
+    search: list[dict[str, Any]]
+    validation: dict[str, float]
+    refitted: bool
+    prototypes: NotRequired[list[Prototype]]
+    before_pruning: NotRequired[dict[str, float]]
+
+
 def save_checkpoint(path: Path, model: "MILModel", record: dict[str, Any]) -> None:
     from safetensors.torch import save
 
@@ -27,7 +66,7 @@ def save_checkpoint(path: Path, model: "MILModel", record: dict[str, Any]) -> No
     write_bytes(path, save(tensors, {"slidelogic": to_json(described).decode()}))
 
 
-def read_checkpoint_record(path: Path) -> dict[str, Any]:
+def read_checkpoint_record(path: Path) -> CheckpointRecord:
     with safe_open(path, "numpy") as file:
         record = orjson.loads(file.metadata()["slidelogic"])
     if record["format_version"] > FORMAT_VERSION:

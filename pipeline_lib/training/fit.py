@@ -16,7 +16,7 @@ from pipeline_lib.models.transmil import TransMIL
 from pipeline_lib.study.settings.training import ModelSettings
 from pipeline_lib.training import prototypes
 from pipeline_lib.training.bags import Bag
-from pipeline_lib.training.telling import start_watching
+from pipeline_lib.training.discriminative import initialise_detectors
 from pipeline_lib.training.trainer import Phase, Trainer
 
 STANDARDISE_ON_VALUES = 2**24
@@ -87,7 +87,7 @@ def _run(
     if isinstance(model, ProtoMIL):
         trainer.run(prototypes.schedule(model))
     else:
-        start = [start_watching] if isinstance(model, TransMIL) else []
+        start = [initialise_detectors] if isinstance(model, TransMIL) else []
         trainer.run([*start, Phase("training", [(list(model.parameters()), 1)], settings.epochs)])
     return trainer
 

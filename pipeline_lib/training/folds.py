@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from pipeline_lib.study.errors import StudyError
 
@@ -31,15 +29,6 @@ def assign_folds(
         if (filled > 0).all():
             return folds[group]
     raise StudyError(f"config, train.folds: {count} folds cannot each hold every class. Use fewer folds.")
-
-
-def linked_groups(*keys: Sequence[str]) -> np.ndarray:
-    """Number the rows so that those sharing any one key, such as a patient or a file, get the same number."""
-    count = len(keys[0])
-    nodes = [np.unique(np.asarray(key), return_inverse=True)[1] + at * count for at, key in enumerate(keys)]
-    links = (np.tile(nodes[0], len(keys)), np.concatenate(nodes))
-    graph = coo_array((np.ones(len(links[0])), links), shape=(len(keys) * count,) * 2)
-    return connected_components(graph, directed=False)[1][nodes[0]]
 
 
 def roles(folds: np.ndarray, test: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -11,12 +11,12 @@ from scipy.optimize import linear_sum_assignment
 
 from pipeline_lib.models.protomil import ProtoMIL
 from pipeline_lib.training.bags import Bag
+from pipeline_lib.training.discriminative import discriminative_patches
 from pipeline_lib.training.inference import instance_chunks
-from pipeline_lib.training.telling import telling_patches
 from pipeline_lib.training.trainer import Phase, Step, Trainer
 
 HEAD_RATE, JOINT_RATE = 20, 0.3
-TELLING_SHARE = 0.5
+DISCRIMINATIVE_SHARE = 0.5
 
 
 def schedule(model: ProtoMIL) -> list[Step]:
@@ -78,12 +78,14 @@ def _place(model: ProtoMIL, bags: Sequence[Bag], prototype: int, source: tuple[i
 
 
 def _start_from_data(trainer: Trainer) -> None:
-    """Some prototypes start on telling patches. The rest start on random ones, so that every tissue has some."""
+    """Some prototypes start on discriminative patches. The rest start on random ones, so that every tissue has some."""
     model, bags, random = cast(ProtoMIL, trainer.model), trainer.training, np.random.default_rng(trainer.seed)
     for label in range(model.shapes.classes):
         prototypes = (model.classes == label).nonzero()[:, 0].tolist()
         own = random.choice([at for at, bag in enumerate(bags) if bag.label == label], len(prototypes)).tolist()
-        starts = telling_patches(model, bags, label, round(TELLING_SHARE * len(prototypes)), seed=trainer.seed)
+        starts = discriminative_patches(
+            model, bags, label, round(DISCRIMINATIVE_SHARE * len(prototypes)), seed=trainer.seed
+        )
         starts += [(bag, int(random.integers(len(bags[bag].instances)))) for bag in own]
         for prototype, (bag, patch) in zip(prototypes, starts):
             _place(model, bags, prototype, (bag, patch, 0))

@@ -1,6 +1,7 @@
 """The training loop: a schedule of phases, each stopped early on validation, and resumable after any epoch."""
 
 import copy
+import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ from torch import Tensor, nn
 from pipeline_lib.features.device import has_bfloat16
 from pipeline_lib.metrics.scores import auroc
 from pipeline_lib.models.base import MILModel, padded
+from pipeline_lib.storage.files import atomic, seed_of
 from pipeline_lib.study.errors import StudyError
-from pipeline_lib.study.files import atomic, seed_of
 from pipeline_lib.training.augment import augmented, jittered, shifted
 from pipeline_lib.training.bags import Bag
 from pipeline_lib.training.batches import Batches
@@ -125,8 +126,9 @@ class Trainer:
         while now["epoch"] < epochs and not (choosing and now["epoch"] - now["gained_at"] >= self.settings.patience):
             loss = self._epoch(training, phase, optimizer, average, now)
             now["epoch"] += 1
+            scores = self.validate(average, validation) if choosing else {}
+            self._log_epoch(phase, now["epoch"], epochs, {"training_loss": loss} | scores)
             if choosing:
-                scores = self.validate(average, validation)
                 self.state["history"] += [{"phase": phase.name, "epoch": now["epoch"], "training_loss": loss, **scores}]
                 if scores["validation_loss"] < now["best_loss"] - SMALLEST_GAIN:
                     now["gained_at"] = now["epoch"]
@@ -137,6 +139,12 @@ class Trainer:
         model.load_state_dict(now["best"] if choosing else average.state_dict())
         if choosing:
             self.state["choices"]["epochs"][phase.name] = now["best_at"]
+
+    def _log_epoch(self, phase: Phase, epoch: int, epochs: int, scores: dict[str, float]) -> None:
+        name = f"refit, {phase.name}" if self.replay else phase.name
+        figures = ", ".join(f"{score.replace('_', ' ')} {value:.4f}" for score, value in scores.items())
+        seconds = time.monotonic() - self._started
+        logging.getLogger(__name__).debug("%s, epoch %d of %d: %s (%.0f s)", name, epoch, epochs, figures, seconds)
 
     def _embedded(self, bags: Sequence[Bag]) -> list[Bag]:
         return [Bag(bag.name, tokens_of(self.model, bag.instances).cpu().numpy(), bag.label) for bag in bags]

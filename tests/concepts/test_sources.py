@@ -8,12 +8,11 @@ import shapely
 import making
 from making import grid
 from pipeline_lib.concepts.external import run_detector
-from pipeline_lib.concepts.maps import NONE, NoConcepts, SlideConcepts, SlideInput
+from pipeline_lib.concepts.maps import NONE, Fit, NoConcepts, SlideConcepts, SlideInput
 from pipeline_lib.concepts.sources import ASSIGN, FIT
 from pipeline_lib.geometry.annotations import read_annotations
 from pipeline_lib.geometry.documents import Frame
 from pipeline_lib.report.geojson import concept_geojson
-from pipeline_lib.study.arrays import Arrays, write_arrays
 from pipeline_lib.study.config import parse_config
 from pipeline_lib.study.errors import StudyError
 
@@ -125,12 +124,10 @@ def test_learnt_maps_carry_over_to_a_new_slide(tmp_path, options, names):
     slides = [
         SlideInput(str(at), making.store(tmp_path / f"{at}.zarr", grid(60, 1), features()), file) for at in range(3)
     ]
-    arrays, facts = FIT[options["source"]](settings(**options), slides, 0)
-    write_arrays(tmp_path / "fit.npz", arrays, facts)
-    assert assigned(tmp_path, options, grid(60, 1), features(), fitted=Arrays(tmp_path / "fit.npz")) == [
-        names[each] for each in truth.tolist()
-    ]
-    assert facts["scores"].get("accuracy") == (1 if options["source"] == "classifier" else None)
+    FIT[options["source"]](settings(**options), slides, 0).write(tmp_path / "fit.npz")
+    fit = Fit.read(tmp_path / "fit.npz")
+    assert assigned(tmp_path, options, grid(60, 1), features(), fitted=fit) == [names[each] for each in truth.tolist()]
+    assert fit.scores.get("accuracy") == (1 if options["source"] == "classifier" else None)
 
 
 def test_an_external_detector_gets_the_slide_as_one_argument(tmp_path):

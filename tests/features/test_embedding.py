@@ -14,13 +14,13 @@ from safetensors.torch import save_file
 from making import damage_tiles, grid, tissue
 from pipeline_lib.demo.svs import write_svs
 from pipeline_lib.features import weights
+from pipeline_lib.features.backbones import PRESETS
 from pipeline_lib.features.device import device_for_job
 from pipeline_lib.features.embed import embed_slide
 from pipeline_lib.features.encoder import Encoder
 from pipeline_lib.features.networks import build_network
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.slides.slide import open_slide
-from pipeline_lib.study.backbones import PRESETS
 from pipeline_lib.study.errors import SlideError, StudyError
 from pipeline_lib.study.settings.slides import FeatureSettings
 

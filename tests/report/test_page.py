@@ -47,8 +47,21 @@ def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     main(["init", str(folder), "--demo"])
     study = Study(folder)
-    study.run()
+    study.output = study.run()
     return study
+
+
+def test_the_terminal_shows_progress_and_ends_with_the_result(demo):
+    lines = demo.output.splitlines()
+    assert len(lines) < 70 and "jobid" not in demo.output
+    assert all(f"{stage:<10}done in" in demo.output for stage in ("tiles", "features", "train", "explain", "report"))
+    for row in demo.table("metrics").query("metric == 'auroc'").itertuples():
+        assert f"AUROC {row.value:.2f} (95 % CI {row.low:.2f} to {row.high:.2f})" in demo.output
+    assert "TransMIL on “cells”: Neoplastic AND NOT Inflammatory" in demo.output
+    assert lines[-1] == f"Report: {demo.folder / 'results/report.html'}"
+    epochs = demo.table("learning_curves").query("model == 'transmil' and fold == 0")
+    log = next(demo.folder.glob("results/logs/models/transmil-*/repeat0-fold0.log")).read_text()
+    assert len(epochs) > 1 and all(f"validation loss {loss:.4f}" in log for loss in epochs["validation_loss"])
 
 
 def test_the_demo_finds_its_planted_rule(demo):

@@ -1,12 +1,15 @@
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
+from skimage.filters import threshold_otsu
 
 from making import section, tissue
 from pipeline_lib.slides.slide import open_slide
 from pipeline_lib.slides.tiling import tile_slide
-from pipeline_lib.slides.tissue import segment
+from pipeline_lib.slides.tissue import otsu_threshold, segment
 from pipeline_lib.study.settings.slides import TileSettings
 
 UM = 8
@@ -110,3 +113,10 @@ def test_own_mask_exclusions_overlap_and_cells(tmp_path):
             [0, 0],
             [290, 290],
         ]
+
+
+@given(st.integers(0, 2**16))
+def test_otsu_equals_scikit_images(seed):
+    random = np.random.default_rng(seed)
+    values = np.r_[random.normal(0.01, 0.004, 3000), random.normal(0.06, 0.02, 2000)].astype(np.float32).clip(max=0.1)
+    assert otsu_threshold(values) == pytest.approx(threshold_otsu(values), abs=1e-6)

@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeline_lib.storage.files import file_name
 from pipeline_lib.study.config import parse_config
 from pipeline_lib.study.errors import StudyError
-from pipeline_lib.study.files import file_name
-from pipeline_lib.study.planning import make_plan
-from pipeline_lib.study.published import write_table
 from pipeline_lib.study.samples import read_sheet
-from pipeline_lib.study.tables import read_table
+from pipeline_lib.tables.reading import read_table
+from pipeline_lib.tables.writing import write_table
+from studies import planned
 
 CLEAN = "slide_id,path,label,time,event\n007,a.svs,None,1.5,1\nNA,b.svs,Tumor,20,0\nx.1,c.svs,Tumor,,\n"
 EXPECTED = [("007", "None", 1.5, 1), ("NA", "Tumor", 20, 0), ("x.1", "Tumor", None, None)]
@@ -115,9 +115,9 @@ def test_all_problems_come_at_once_and_only_for_the_stages_asked_for(tmp_path):
     config = parse_config(
         {"samples": str(tmp_path / "s.csv"), "results": str(tmp_path / "r"), "concepts": {"c": {"source": "cells"}}}
     )
-    assert make_plan(config, targets=["features"]).batches["features"] == [["a"]]
+    assert [slide.slide_id for slide in planned(config, targets=["features"]).slides.unembedded] == ["a"]
     with pytest.raises(StudyError) as caught:
-        make_plan(config)
+        planned(config)
     assert [word in str(caught.value) for word in ("soon", "gone.csv", "1 class")] == [True] * 3
 
 
@@ -135,7 +135,7 @@ def test_leaks_and_small_classes_stop_before_training(tmp_path, column, values, 
         (tmp_path / f"{at}.svs").write_text(str(at))
     (tmp_path / "s.csv").write_text("\n".join([f"path,patient_id,label,{column}", *rows]))
     with pytest.raises(StudyError, match=words):
-        make_plan(parse_config({"samples": str(tmp_path / "s.csv")}))
+        planned(parse_config({"samples": str(tmp_path / "s.csv")}))
 
 
 @pytest.mark.parametrize(
@@ -246,4 +246,4 @@ def test_a_cohort_on_every_labelled_slide_is_refused(tmp_path):
     (tmp_path / "a.svs").touch()
     (tmp_path / "samples.csv").write_text("path,label,cohort\na.svs,x,TCGA\n")
     with pytest.raises(StudyError, match="marks it as external"):
-        make_plan(parse_config({"samples": str(tmp_path / "samples.csv")}))
+        planned(parse_config({"samples": str(tmp_path / "samples.csv")}))

@@ -15,7 +15,7 @@ from pipeline_lib.training.augment import jittered
 from pipeline_lib.training.bags import Bag, Joined, Stored, held_in_memory, image_bags
 from pipeline_lib.training.checkpoints import load_model, save_checkpoint
 from pipeline_lib.training.fit import fit
-from pipeline_lib.training.folds import assign_folds, linked_groups, roles
+from pipeline_lib.training.folds import assign_folds, roles
 from pipeline_lib.training.inference import predict, tokens_of
 from pipeline_lib.training.prototypes import pruning_threshold
 
@@ -177,10 +177,6 @@ def test_folds_keep_patients_whole_and_hold_every_class(first, second, count, se
         parts = roles(folds, test)
         assert sum(len(set(patients[rows])) for rows in parts) == first + second
         assert all(len(set(labels[rows])) == 2 for rows in parts)
-
-
-def test_copies_of_a_file_link_their_patients():
-    assert linked_groups(list("aabcd"), list("12234")).tolist() == [0, 0, 0, 1, 2]
 
 
 def test_a_folder_of_images_as_bags(tmp_path):

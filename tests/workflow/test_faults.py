@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from pipeline_lib.stages import slide_jobs
+from pipeline_lib.stages import batches
+from pipeline_lib.steps.slides import PendingSlide
 from pipeline_lib.study.errors import SlideError, StudyError
-from pipeline_lib.study.samples import Sample
 from studies import BIN, slide_study
 
 AS_ROOT = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -36,7 +36,11 @@ def test_twenty_kills(tmp_path, undisturbed):
     while kills < 20:
         # A random time after a random job has ended, so that the kills spread over all stages on any machine.
         process = subprocess.Popen(
-            [BIN / "snakemake"], cwd=study.folder, stderr=subprocess.PIPE, text=True, start_new_session=True
+            [BIN / "snakemake", "--printshellcmds"],
+            cwd=study.folder,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
         )
         awaited = moments.choice(["rule ", "Finished", "Finished"])
         next((line for line in process.stderr if awaited in line), None)
@@ -47,7 +51,7 @@ def test_twenty_kills(tmp_path, undisturbed):
         assert process.returncode in (0, -signal.SIGKILL), process.stderr.read()
         if process.returncode == 0:
             assert study.tables() == undisturbed
-            shutil.rmtree(study.folder / "results/models")
+            shutil.rmtree(study.folder / "results")
         shutil.rmtree(study.folder / ".snakemake/locks", ignore_errors=True)  # what --unlock does
     study.run()
     assert study.tables() == undisturbed
@@ -82,9 +86,11 @@ def test_a_passing_read_error_is_retried_and_never_blamed_on_the_slide(tmp_path,
             raise faults.pop()
         return "done"
 
-    monkeypatch.setattr(slide_jobs, "PAUSES", (0, 0))
+    monkeypatch.setattr(batches, "PAUSES", (0, 0))
     (tmp_path / "s").touch()
-    result = slide_jobs._patiently(lambda: work)(Sample("s", "s", files={"path": str(tmp_path / "s")}))
+    result = batches._with_retries(lambda: work)(
+        PendingSlide(slide_id="s", place="", key="", files={"path": tmp_path / "s"}, patches=1)
+    )
     assert result == outcome or type(result) is outcome
 
 
@@ -118,6 +124,8 @@ def test_on_slurm_with_a_cancelled_and_a_timed_out_job(tmp_path, undisturbed, cl
                 job for job in slurm("squeue", "-h", "-p", "gpu", "-t", "R", "-o", "%i").split() if job not in hit
             ]
             if running and not hit:
+                study.configure(results="elsewhere", seed=1, tiles={"size": 32})  # the jobs must not notice
+                study.edit_sheet(lambda rows: rows[:1])
                 slurm("scancel", running[0])
                 hit.append(running[0])
             elif running and len(hit) == 1:  # frozen, and then out of time

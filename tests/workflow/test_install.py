@@ -30,7 +30,7 @@ def test_a_wheel_built_from_the_sdist_runs_a_study_outside_the_checkout(tmp_path
     subprocess.run([*prefix, BIN / "slidelogic", "init", tmp_path / "study"], check=True)
     write_bags(tmp_path / "study/config", planted_bags("a", list("abc"), count=18))
     output = Study(tmp_path / "study", **QUICK).run("--printshellcmds", prefix=prefix)
-    assert str(tmp_path / "site/pipeline_lib/_bundle/scripts/report.py") in output
+    assert str(tmp_path / "site/pipeline_lib/_bundle/scripts/run_step.py") in output
     assert (tmp_path / "study/results/report.html").exists() and (tmp_path / "study/slurm/config.yaml").exists()
 
 

@@ -1,16 +1,18 @@
 """What each change makes Snakemake do, on one finished study."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
 
 import pandas as pd
 import pytest
+import tifffile
 from PIL import Image
 
 from making import damage_tiles, tissue
-from studies import BIN, QUICK, Study, slide_study
+from studies import BIN, BOOKKEEPING, QUICK, Study, slide_study
 
 REPORT = {"report"}
 COHORT = REPORT | {"cohort"}
@@ -19,8 +21,9 @@ SCORES = RULES | {"score_sub_bags", "audit_shortcuts"}
 TABULATE = {"tabulate_concepts", "draw_concepts"}
 CONCEPTS = SCORES | TABULATE | {"assign_concepts"}
 MODELS = SCORES | {"train_fold", "train", "draw_heatmaps"}
-GATHER = CONCEPTS | MODELS | {"gather_features", "features"}
-EMBED = GATHER | {"check", "download_weights", "embed_slides"}
+SPLIT = MODELS | {"split"}
+GATHER = CONCEPTS | SPLIT | {"gather_features", "features"}
+EMBED = GATHER | {"check_slides", "download_weights", "embed_slides"}
 EVERYTHING = EMBED | {"tile_slides"}
 
 
@@ -73,19 +76,19 @@ CHANGES = {
     "another map": (config(concepts={"found": {"source": "clusters"}}), CONCEPTS | {"fit_concepts"}),
     "cells edited": (append("cells/s1.csv", b"1,1,Connective\n"), CONCEPTS),
     "train": (config(train={"models": {"abmil": {"epochs": 2}}}), MODELS),
-    "label": (sheet(lambda rows: rows.assign(label=["yes", *rows["label"][1:]])), MODELS | TABULATE),
+    "label": (sheet(lambda rows: rows.assign(label=["yes", *rows["label"][1:]])), SPLIT | TABULATE),
     "features": (config(features={"stain": "macenko"}), EMBED),
     "tiles": (config(tiles={"overlap": 0.5}), EVERYTHING),
     "slide removed": (sheet(lambda rows: rows[1:]), GATHER),
     "slide added": (add_slide, EVERYTHING),
     "external slide added": (
         lambda study: add_slide(study, cohort="other"),
-        EVERYTHING - {"train_fold"} | {"predict_others"},
+        EVERYTHING - {"split", "train_fold"} | {"predict_others"},
     ),
     "slide replaced": (append("s1.svs", b"more"), EVERYTHING),
     "store deleted": (
         lambda study: shutil.rmtree(next(study.folder.glob("results/features/*/s1.zarr"))),
-        EMBED - {"train_fold"},
+        EMBED - {"split", "train_fold"},
     ),
 }
 
@@ -98,7 +101,15 @@ def test_a_change_reruns_just_what_it_touches(study, name):
 
 
 @pytest.mark.parametrize(
-    ("stage", "expected"), [("cohort", COHORT), ("train", MODELS), ("concepts", CONCEPTS), ("features", EMBED)]
+    ("stage", "expected"),
+    [
+        ("cohort", COHORT),
+        ("train", MODELS),
+        ("concepts", CONCEPTS),
+        ("features", EMBED - {"split"}),
+        ("explain", SCORES | {"draw_heatmaps"}),
+        ("report", REPORT | {"slide_views"}),
+    ],
 )
 def test_forcing_a_stage(study, stage, expected):
     assert study.would_run("--forcerun", stage) == expected
@@ -126,28 +137,35 @@ def test_only_new_or_forced_slides_are_embedded(study):
     assert not set(study.stores().items()) & set(before.items())
 
 
-def test_a_check_during_a_run_does_not_disturb_it(study):
+def test_an_edit_a_dry_run_and_a_check_do_not_disturb_a_run(study):
     add_slide(study)
     with subprocess.Popen([BIN / "snakemake", "features"], cwd=study.folder, stderr=subprocess.PIPE, text=True) as run:
-        next(line for line in run.stderr if "rule tile_slides" in line)
+        next(line for line in run.stderr if line.startswith("tiles"))
         run.send_signal(signal.SIGSTOP)
+        study.configure(tiles={"overlap": 0.5}, features={"stain": "macenko"})
         study.run("check")
+        study.run("-n")
         run.send_signal(signal.SIGCONT)
         output = run.communicate()[1]
-    assert run.returncode == 0 and "new" in study.stores(), output
+    assert run.returncode == 0 and "new" in study.stores() and len(study.stores()) == 13, output
+    assert len(list(study.folder.glob("results/features/[!.]*"))) == 1
 
 
 def test_going_back_to_old_settings_serves_their_tables_and_trains_nothing(study, finished):
     study.configure(train={"models": {"meanpool": {"epochs": 1}}})
     study.run("train")
     study.configure(train=QUICK["train"])
-    assert "train_fold" not in study.run("train")
+    before = study.checkpoints()
+    shutil.rmtree(study.folder / ".snakemake")
+    study.run("train")
+    assert study.checkpoints() == before
     assert study.tables()["predictions.tsv"] == finished.tables()["predictions.tsv"]
 
 
 def test_a_second_endpoint_embeds_nothing(study):
     study.configure(results="second", features={"folder": "results/features"})
     assert not {"embed_slides", "download_weights"} & study.would_run()
+    assert "12 slides of 12 patients; 0 are still to do" in study.run("check")
 
 
 def test_broken_slides_are_listed_until_repaired_and_too_many_stop_the_run(study):
@@ -159,7 +177,7 @@ def test_broken_slides_are_listed_until_repaired_and_too_many_stop_the_run(study
     assert failed[["slide_id", "status"]].to_numpy().tolist() == [["s0", "unreadable"], ["s1", "damaged"]]
     assert study.would_run("features") == set()
     status = study.run("status", program="slidelogic")
-    assert "10 of 12 slides, 2 failed" in status and "s1: 9 of its" in status
+    assert "10 of 12 slides, 2 failed" in status and "s1: 9 of its" in status and "1 left out" in status
     study.configure(features={"max_failed": 0.1})
     assert "2 of 12 slides failed" in study.run("features", succeeds=False)
     (study.folder / "s0.svs").write_bytes(good)
@@ -181,8 +199,8 @@ def test_a_missing_scale_stops_before_anything_costly(tmp_path):
     Image.fromarray(tissue()).save(tmp_path / "a.png")
     (tmp_path / "samples.tsv").write_text("path\na.png\n")
     output = Study(tmp_path).run(succeeds=False)
-    assert 'samples.tsv, row 2: slide "a" has no microns-per-pixel' in output and "Traceback" not in output
-    assert not (tmp_path / "results/tiles").exists()
+    assert 'samples.tsv, row 2: slide "a" has no microns-per-pixel' in output.splitlines()[-1]
+    assert "Error" not in output and not (tmp_path / "results/tiles").exists()
 
 
 def test_clean_lists_orphans_and_deletes_only_when_told(study):
@@ -202,3 +220,117 @@ def test_exports_and_snakemakes_own_report(study):
     assert len(list(study.folder.glob("patches/*/*.png"))) == study.table("slides")["patches"].sum()
     study.run("--report", "all.html")
     assert "bootstrap intervals" in (study.folder / "all.html").read_text()
+
+
+def test_every_rule_of_a_finished_study_can_be_forced(study):
+    rules = set(re.findall(r'label = "(\w+)"', study.run("--rulegraph"))) - BOOKKEEPING
+    assert rules >= EVERYTHING
+    assert [rule for rule in sorted(rules) if rule not in study.would_run("--forcerun", rule)] == []
+
+
+def test_forcing_train_fold_trains_again_and_forcing_all_embeds_nothing(study, finished):
+    checkpoints, stores = study.checkpoints(), study.stores()
+    study.run("train", "--forcerun", "train_fold")
+    assert study.checkpoints().keys() == checkpoints.keys() and not study.checkpoints().items() & checkpoints.items()
+    assert study.would_run("train") == set()
+    study.run("features", "--forceall")
+    assert study.stores() == stores and study.would_run("features") == set()
+
+
+def test_a_copy_with_new_times_embeds_and_trains_nothing(study):
+    for path in sorted(study.folder.rglob("*"), reverse=True):
+        os.utime(path)
+    shutil.rmtree(study.folder / ".snakemake")
+    assert not {"tile_slides", "embed_slides", "split", "train_fold"} & study.would_run()
+
+
+def test_users_own_files_outlive_reruns_and_clean(study):
+    folders = ["figures", "tables", "overlays", "overlays/cells", "heatmaps_qupath", "slide_views", "outdated"]
+    folders += [next(study.folder.glob(f"results/{kind}/[!.]*")) for kind in ("models", "tiles", "features")]
+    own = [study.folder / "results" / folder / f"mine{end}" for folder in folders for end in (".svg", ".json", ".jpg")]
+    for path in own:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("{}")
+    study.run("--forcerun", "report")
+    study.edit_sheet(lambda rows: rows[1:])
+    study.run("features")
+    assert not (study.folder / "results/overlays/cells/s1.jpg").exists()
+    study.configure(tiles={"overlap": 0.5})
+    study.run("clean", "--delete", program="slidelogic")
+    assert not study.stores() and not study.checkpoints() and not list(study.folder.glob("results/outdated/*/*"))
+    assert [path for path in own if not path.exists()] == []
+
+
+def test_clean_and_status_merge_configs_as_snakemake_does(study):
+    (study.folder / "other.yaml").write_text("samples: samples.tsv\ntiles: {size: 64}\nreport: {title: Other}")
+    assert study.would_run("--configfile", "other.yaml") == REPORT
+    assert "Nothing is orphaned" in study.run("clean", "--configfile", "other.yaml", program="slidelogic")
+    status = study.run("status", "--configfile", "other.yaml", program="slidelogic")
+    assert "cohort    up to date" in status and "report    to do" in status
+
+
+def test_studies_that_share_features_keep_their_own_when_a_scale_differs(study):
+    def patches(name):
+        return pd.read_csv(study.folder / name / "tables/slides.tsv", sep="\t").set_index("slide_id")["patches"]["s1"]
+
+    first = study.stores()
+    pd.read_csv(study.folder / "samples.tsv", sep="\t").assign(mpp=[None, 0.5, *[None] * 10]).to_csv(
+        study.folder / "second.csv"
+    )
+    (study.folder / "second.yaml").write_text(
+        "{samples: second.csv, results: second, features: {folder: results/features}}"
+    )
+    study.run("features", "--configfile", "second.yaml")
+    assert patches("second") < patches("results") and study.stores() == first
+    study.run("clean", "--delete", program="slidelogic")
+    assert study.would_run() == study.would_run("features", "--configfile", "second.yaml") == set()
+
+
+def test_going_back_to_a_slides_old_scale_embeds_nothing(study):
+    first = study.stores()
+    study.edit_sheet(lambda rows: rows.assign(mpp=["", "0.5", *[""] * 10]))
+    study.run("features")
+    assert study.stores()["s1"] != first["s1"]
+    study.edit_sheet(lambda rows: rows.drop(columns="mpp"))
+    study.run("features")
+    assert study.stores() == first
+
+
+def test_an_edit_in_place_is_noticed_and_a_touch_is_not(tmp_path):
+    """The header lies between the blocks that are sampled."""
+    slide = tmp_path / "large.svs"
+    with tifffile.TiffWriter(slide) as file:
+        description = f"Aperio Image Library\n|Note = {'x' * 40_000}|MPP = 0.50"
+        file.write(tissue(), tile=(224, 224), description=description, metadata=None)
+    (tmp_path / "samples.tsv").write_text("path\nlarge.svs\n")
+    study = Study(tmp_path, tiles={"mpp": 1.0, "size": 64}, features={"backbone": "resnet18"})
+    study.run("features")
+    size = slide.stat().st_size
+    os.utime(slide)
+    assert size > 2**20 and study.would_run("features") == set()
+    slide.write_bytes(slide.read_bytes().replace(b"MPP = 0.50", b"MPP = 0.25"))
+    study.run("features")
+    assert slide.stat().st_size == size and study.table("slides")["mpp"].item() == 0.25
+    shutil.rmtree(study.folder / ".snakemake")
+    assert study.would_run("features") == set()
+
+
+def test_status_shows_what_tiling_left_out(tmp_path):
+    study = slide_study(tmp_path / "study", count=6)
+    (study.folder / "s0.svs").write_bytes(b"not a slide")
+    study.run("tiles")
+    status = study.run("status", program="slidelogic")
+    assert "tiles     5 of 6 slides, 1 left out" in status and "  s0: " in status
+    assert study.would_run("tiles") == set()
+
+
+def test_a_users_rule_takes_our_table(study):
+    with (study.folder / "workflow/Snakefile").open("a") as file:
+        file.write(
+            '\nrule mine:\n    input: "results/tables/metrics.tsv"\n    output: "mine.tsv"\n    shell: "cp {input} {output}"\n'
+        )
+    study.configure(positive="no")
+    shutil.rmtree(study.folder / ".snakemake")
+    before = study.tables()["metrics.tsv"]
+    assert "rule mine" in study.run("mine")
+    assert (study.folder / "mine.tsv").read_text() == study.tables()["metrics.tsv"] != before

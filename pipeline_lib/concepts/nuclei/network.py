@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline_lib.study.backbones import IMAGENET
+from pipeline_lib.features.backbones import IMAGENET
 
 WIDTH, STRIDE, STAGES = 48, 2, 4
 

@@ -10,7 +10,7 @@ import matplotlib
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
-from pipeline_lib.study.files import file_name
+from pipeline_lib.storage.files import file_name
 
 STYLE: Any = {
     "svg.fonttype": "none",

@@ -12,11 +12,12 @@ from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 from pipeline_lib.metrics.intervals import per_patient, probability_columns
 from pipeline_lib.plots.colours import PALETTE, categorical
 from pipeline_lib.report.figures.canvas import GUIDE, legend_below, new_figure, short
-from pipeline_lib.report.results import Results, title_of
+from pipeline_lib.report.results import Results
+from pipeline_lib.study.settings.training import title_of
 
 
 def _patients(results: Results, model: str, cohort: str | None) -> pd.DataFrame:
-    return per_patient(results.select("predictions", model=model, cohort=cohort, repeat=0), results.plan.classes)
+    return per_patient(results.select("predictions", model=model, cohort=cohort, repeat=0), results.settings.classes)
 
 
 def _curves(
@@ -28,7 +29,7 @@ def _curves(
     **style: str,
 ) -> Figure:
     figure, axes = new_figure()
-    positive, models = results.plan.positive, results.plan.models
+    positive, models = results.settings.positive, results.settings.models
     for model in models:
         patients = _patients(results, model, cohort)
         axes.plot(
@@ -57,7 +58,7 @@ def precision_recall(results: Results, cohort: str | None) -> Figure:
         drawstyle="steps-post",
     )
     figure.axes[0].axhline(
-        (_patients(results, results.plan.models[0], cohort)["label"] == results.plan.positive).mean(), **GUIDE
+        (_patients(results, results.settings.models[0], cohort)["label"] == results.settings.positive).mean(), **GUIDE
     )
     return figure
 
@@ -76,7 +77,7 @@ def calibration(results: Results, cohort: str | None) -> Figure:
 
 
 def confusion(results: Results, model: str, cohort: str | None) -> Figure:
-    classes, patients = results.plan.classes, _patients(results, model, cohort)
+    classes, patients = results.settings.classes, _patients(results, model, cohort)
     called = patients[probability_columns(classes)].to_numpy().argmax(axis=1)
     counts = confusion_matrix(patients["label"].map(classes.index), called, labels=range(len(classes)))
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)

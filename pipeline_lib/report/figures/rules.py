@@ -13,7 +13,7 @@ MARKERS = "os^DvP*Xph"
 
 def composition(results: Results, name: str) -> Figure:
     shares = results.select("composition", map=name).pivot_table("share", "label", "concept", fill_value=0)
-    concepts = results.facts["concepts"][name]
+    concepts = results.concepts[name]
     figure, axes = new_figure(7, 1.0 + 0.3 * len(shares) + 0.2 * -(-len(concepts) // 4))
     starts = 100 * (shares[concepts].cumsum(axis=1) - shares[concepts])
     bars = [
@@ -69,7 +69,7 @@ def symbolic_map(results: Results, model: str, name: str, by: str) -> Figure:
         )
     values = values.where(values.isin(list(colours)), "other")
     shown = [value for value in dict.fromkeys([*colours, "other"]) if (values == value).any()]
-    numbers = {slide: at for at, slide in enumerate(results.plan.by_id)}
+    numbers = results.slide_numbers
     figure, axes = new_figure(3.6, 3.1 + 0.19 * (len(shown) if by == "rule" else -(-len(shown) // 2)))
     for at, value in enumerate(shown):
         own = points[values == value]
@@ -83,7 +83,7 @@ def symbolic_map(results: Results, model: str, name: str, by: str) -> Figure:
             linewidths=0,
         )
         dots.set_urls([f"#slide={numbers[slide]}" for slide in own["slide_id"]])
-    variance = results.facts["cohort"][f"{model}/{name}"]["variance"]
+    variance = results.grouping(model, name)["variance"]
     axes.set(
         xlabel=f"Component 1 ({variance[0]:.0%})",
         ylabel=f"Component 2 ({variance[1]:.0%})",
@@ -96,16 +96,19 @@ def symbolic_map(results: Results, model: str, name: str, by: str) -> Figure:
 
 
 def dendrogram(results: Results, model: str, name: str) -> Figure:
-    facts = results.facts["cohort"][f"{model}/{name}"]
+    grouping = results.grouping(model, name)
     figure, (tree, silhouette) = new_figure(7, 2.4, ncols=2, width_ratios=[2.4, 1])
     tree.plot(
-        np.transpose(facts["dendrogram"]["x"]), np.transpose(facts["dendrogram"]["y"]), color="#333333", linewidth=0.9
+        np.transpose(grouping["dendrogram"]["x"]),
+        np.transpose(grouping["dendrogram"]["y"]),
+        color="#333333",
+        linewidth=0.9,
     )
-    if results.plan.config.cohort.method == "agglomerative":
-        tree.axhline(facts["dendrogram"]["cut"], **GUIDE)
+    if results.settings.cohort.method == "agglomerative":
+        tree.axhline(grouping["dendrogram"]["cut"], **GUIDE)
     tree.set(xticks=[], xlabel="Patients", ylabel="Ward distance")
-    counts = [int(k) for k in facts["silhouettes"]]
-    silhouette.plot(counts, list(facts["silhouettes"].values()), "o-", color=PALETTE[0])
-    silhouette.axvline(facts["k"], **GUIDE)
+    counts = [int(k) for k in grouping["silhouettes"]]
+    silhouette.plot(counts, list(grouping["silhouettes"].values()), "o-", color=PALETTE[0])
+    silhouette.axvline(grouping["k"], **GUIDE)
     silhouette.set(xlabel="Clusters", ylabel="Silhouette", xticks=counts[:: 1 + len(counts) // 10])
     return figure

@@ -8,7 +8,8 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from pipeline_lib.plots.colours import OTHER, PALETTE
 from pipeline_lib.report.figures.canvas import GUIDE, new_figure, short
-from pipeline_lib.report.results import Results, title_of
+from pipeline_lib.report.results import Results
+from pipeline_lib.study.settings.training import title_of
 
 MOST_CENSOR_MARKS = 300
 
@@ -21,7 +22,7 @@ def grouping_title(grouping: str) -> str:
 def kaplan_meier(results: Results, grouping: str, cohort: str | None, by: str) -> Figure:
     curves, positive = (
         results.select("kaplan_meier", grouping=grouping, cohort=cohort, by=by),
-        short(str(results.plan.positive), 16),
+        short(str(results.settings.positive), 16),
     )
     symbolic = grouping != "label" and by == "group"
     figure, (axes, counts) = new_figure(4.4, 3.5, nrows=2, height_ratios=[6, 1], sharex=True)
@@ -46,7 +47,7 @@ def kaplan_meier(results: Results, grouping: str, cohort: str | None, by: str) -
             axes.plot(marks["time"], marks["survival"], "|", color=colour, markersize=4, markeredgewidth=0.7)
         for tick in ticks:
             counts.text(tick, row, next(iter(curve["at_risk"][curve["time"] >= tick]), 0), ha="center", va="center")
-    unit = results.plan.config.cohort.time_unit
+    unit = results.settings.cohort.time_unit
     axes.set(
         ylabel="Survival",
         ylim=(0, 1.03),

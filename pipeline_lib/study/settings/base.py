@@ -1,6 +1,6 @@
 """What all sections of the config share."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
@@ -25,3 +25,12 @@ class Section(BaseModel):
     @classmethod
     def _empty_means_defaults(cls, value: Any) -> Any:
         return {} if value is None else value
+
+    def with_only(self, *keys: str) -> Self:
+        """A copy with every other key at its default, for a step that uses just these."""
+        return self.without(*type(self).model_fields.keys() - set(keys))
+
+    def without(self, *keys: str) -> Self:
+        """A copy with these keys at their defaults, for a step that has no use for them."""
+        fields = type(self).model_fields
+        return self.model_copy(update={key: fields[key].default for key in keys if key in fields})

@@ -1,6 +1,6 @@
 """Settings of `concepts`: one class per source of a semantic map."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -33,8 +33,9 @@ class MapSettings(Section):
     def detects_cells(self) -> bool:
         return False
 
-    def affecting_fit(self) -> dict[str, object]:
-        return self.model_dump(exclude={"rename", "ignore", "min_count", "min_share"})
+    def for_fitting(self) -> Self:
+        """Without the keys that act only once the map is fitted, or its cells are detected."""
+        return self.without("rename", "ignore", "min_count", "min_share")
 
 
 class FileMap(MapSettings):
@@ -138,8 +139,8 @@ class ClassifierMap(FileMap):
     usual_column = "annotations"
     fitted = True
 
-    def affecting_fit(self) -> dict[str, object]:
-        return self.model_dump(exclude={"rename"})
+    def for_fitting(self) -> Self:
+        return self.without("rename")
 
 
 class ClusterMap(MapSettings):

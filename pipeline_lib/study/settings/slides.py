@@ -1,6 +1,6 @@
 """Settings of `tiles` and `features`."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -72,5 +72,6 @@ class FeatureSettings(Section):
     slides_per_job: int = Field(50, ge=1)
     """Slides that one job embeds. Jobs grow beyond this when a stage would need more than 100."""
 
-    def affecting_values(self) -> dict[str, object]:
-        return self.model_dump(include={"mean", "std", "input_size", "stain", "grid", "precision"})
+    def recipe(self) -> Self:
+        """Without the keys that say where and how fast features are made. All others shape their values."""
+        return self.without("batch_size", "compile", "folder", "max_failed", "slides_per_job")

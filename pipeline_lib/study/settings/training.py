@@ -8,6 +8,17 @@ from pydantic import Field, field_validator, model_validator
 from pipeline_lib.study.settings.base import Identifier, Section
 
 Dropout = Annotated[float, Field(ge=0, lt=1)]
+MODEL_TITLES = {
+    "transmil": "TransMIL",
+    "protomil": "ProtoMIL",
+    "abmil": "ABMIL",
+    "meanpool": "Mean pooling",
+    "maxpool": "Max pooling",
+}
+
+
+def title_of(model: str) -> str:
+    return MODEL_TITLES.get(model, model)
 
 
 class ModelSettings(Section):

@@ -1,0 +1,1 @@
+"""From a config and a sheet to the settings of each step."""

@@ -1,0 +1,53 @@
+"""The only way from a slide to a trained model. It gives none that has seen the slide's patient."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipeline_lib.steps.training import Case, Split
+from pipeline_lib.study.errors import StudyError
+from pipeline_lib.training.checkpoints import CheckpointRecord, load_model, read_checkpoint_record
+
+if TYPE_CHECKING:  # tabulating must not cost the import of torch
+    import torch
+
+    from pipeline_lib.models.base import MILModel
+
+REMEDY = 'Run "snakemake --forcerun train".'
+
+
+class FoldModels:
+    """One model's checkpoints, for the folds of one split. Each is loaded when it is first needed."""
+
+    def __init__(self, split: Split, checkpoints: Iterable[Path], device: "torch.device | str" = "cpu") -> None:
+        self.split, self.device = split, device
+        self.paths = [path for path in checkpoints if path.name.startswith(f"repeat{split.repeat}-")]
+        self.records: list[CheckpointRecord] = [read_checkpoint_record(path) for path in self.paths]
+        self._models: dict[int, MILModel] = {}
+        self._seen_slides, self._seen_patients = list[set[str]](), list[set[str]]()
+        for path, record in zip(self.paths, self.records):
+            if record.get("split") != split.checksum:
+                raise StudyError(f"{path}: it was trained on another split than this study's. {REMEDY}")
+            seen = {*record["slides"]["training"], *record["slides"]["validation"]}
+            self._seen_slides.append(seen)
+            self._seen_patients.append({split.slides[slide].patient_id for slide in seen})
+
+    def folds_for(self, case: Case) -> list[int]:
+        """The fold that held the slide's patient out or, if none was trained on them, all folds."""
+        folds = [self.split.slides[case.follows].fold] if case.follows else list(range(len(self.paths)))
+        for fold in folds:
+            self.require_unseen(fold, case)
+        return folds
+
+    def require_unseen(self, fold: int, case: Case) -> None:
+        if case.patient_id in self._seen_patients[fold] or {case.slide_id, case.follows} & self._seen_slides[fold]:
+            raise StudyError(
+                f'{self.paths[fold]}: it has learnt from patient "{case.patient_id}", and must not be asked about'
+                f' their slide "{case.slide_id}". {REMEDY}'
+            )
+
+    def for_slide(self, case: Case) -> list["MILModel"]:
+        for fold in (folds := self.folds_for(case)):
+            if fold not in self._models:
+                self._models[fold] = load_model(self.paths[fold], self.device)
+        return [self._models[fold] for fold in folds]

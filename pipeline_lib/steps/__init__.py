@@ -1,0 +1,1 @@
+"""The settings that each step of the workflow receives, as a file."""

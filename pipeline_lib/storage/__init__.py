@@ -1,0 +1,1 @@
+"""Files on disk: atomic writes, typed records, fingerprints, and what has been published."""

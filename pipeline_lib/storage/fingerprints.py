@@ -1,0 +1,115 @@
+"""Identify input files by their content, so that a copy costs nothing and an edit is noticed.
+
+Reading every slide would take hours before a study could start. So a large file is known by a sample of its bytes, and
+a job records the checksum of all of them. Once the file's time changes, the checksum tells an edit from a copy.
+"""
+
+import hashlib
+import logging
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline_lib.storage.files import digest, in_units, read_record, write_json
+from pipeline_lib.storage.records import Record
+
+SAMPLED_ABOVE_BYTES = 2**20
+BLOCKS, BLOCK_BYTES = 8, 2**14
+READERS = 8
+"""On a network file system each read waits for the server, so several run side by side."""
+ANNOUNCED_FROM_BYTES = 2**30
+
+
+class FileState(NamedTuple):
+    size: int
+    modified_ns: int
+    fingerprint: str
+
+
+class Checksum(Record):
+    """The whole content of the first file that had a given sample."""
+
+    sha256: str
+    modified_ns: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Checksum":
+        modified_ns = path.stat().st_mtime_ns
+        with path.open("rb") as file:
+            return cls(sha256=hashlib.file_digest(file, "sha256").hexdigest(), modified_ns=modified_ns)
+
+
+def checksum_file(checksums: Path, fingerprint: str) -> Path:
+    return checksums / f"{fingerprint}.json"
+
+
+class Fingerprints:
+    """Reads only the files whose size or time differs from what the caches remember. It saves to the last cache."""
+
+    def __init__(self, caches: list[Path], checksums: Path) -> None:
+        self.cache, self.checksums = caches[-1], checksums
+        self._remembered = {name: FileState(*state) for cache in caches for name, state in read_record(cache).items()}
+        self._recorded = {path.stem for path in checksums.glob("*.json")}
+        self._by_inode: dict[tuple[int, int, int], str] = {}
+        self._learnt = False
+        self.states: dict[str, FileState] = {}
+
+    def of(self, name: str, *, sampled_above: int = SAMPLED_ABOVE_BYTES, by_time: bool = False) -> str:
+        """With `by_time`, a large file gets no checksum, and counts as changed whenever its time does."""
+        absolute, stat = os.path.abspath(name), os.stat(name)  # noqa: PTH100, PTH116 - faster, on 10,000 rows
+        state = self._remembered.get(absolute)
+        if state is None or (state.size, state.modified_ns) != (stat.st_size, stat.st_mtime_ns):
+            fingerprint = self._hashed(Path(name), stat, sampled_above)
+            if stat.st_size > sampled_above:
+                fingerprint = digest(fingerprint, stat.st_mtime_ns) if by_time else self._verified(name, fingerprint)
+            state = self._remembered[absolute] = FileState(stat.st_size, stat.st_mtime_ns, fingerprint)
+            self._learnt = True
+        self.states[name] = state
+        return state.fingerprint
+
+    def read_ahead(self, names: Iterable[str]) -> None:
+        listed = list(names)
+        with ThreadPoolExecutor(READERS) as pool:
+            list(pool.map(lambda start: [self.of(name) for name in listed[start::READERS]], range(READERS)))
+
+    def lacks_checksum(self, name: str, *, sampled_above: int = SAMPLED_ABOVE_BYTES) -> bool:
+        state = self.states[name]
+        return state.size > sampled_above and state.fingerprint not in self._recorded
+
+    def save(self) -> None:
+        if self._learnt:
+            write_json(self.cache, {name: tuple(state) for name, state in self._remembered.items()})
+
+    def _hashed(self, path: Path, stat: os.stat_result, sampled_above: int) -> str:
+        inode = (stat.st_dev, stat.st_ino, sampled_above)
+        if inode not in self._by_inode or not stat.st_ino:
+            self._by_inode[inode] = _hash(path, stat.st_size, whole=stat.st_size <= sampled_above)
+        return self._by_inode[inode]
+
+    def _verified(self, name: str, sample: str) -> str:
+        """The sample itself, unless the file differs from the one that was recorded under it."""
+        path = Path(name)
+        recorded = Checksum.find(checksum_file(self.checksums, sample)) if sample in self._recorded else None
+        if recorded is None or recorded.modified_ns == path.stat().st_mtime_ns:
+            return sample
+        if (size := path.stat().st_size) >= ANNOUNCED_FROM_BYTES:
+            logging.warning("%s has a new time. Reading its %s to see whether it was edited.", name, in_units(size))
+        current = Checksum.of(path)
+        return sample if current.sha256 == recorded.sha256 else digest(sample, current.sha256)
+
+
+def _hash(path: Path, size: int, *, whole: bool) -> str:
+    summary = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        if whole:
+            summary.update(file.read())
+        else:
+            for block in range(BLOCKS):
+                file.seek((size - BLOCK_BYTES) * block // (BLOCKS - 1))
+                summary.update(file.read(BLOCK_BYTES))
+    if path.suffix.lower() == ".mrxs":  # only a preview; the scan is in the folder beside it
+        sizes = sorted((part.name, part.stat().st_size) for part in path.with_suffix("").glob("*"))
+        summary.update(repr(sizes).encode())
+    return summary.hexdigest()[:16]

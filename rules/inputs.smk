@@ -1,0 +1,173 @@
+# Input functions. Which batches, checkpoints and maps a job needs stands in the settings of its step.
+
+from pipeline_lib.steps import analysis, concepts, slides, training
+
+UNPLANNED = "a result of other settings"
+
+
+class Planned:
+    """One step's folder under the results. Each method is an input, resource or thread function."""
+
+    def __init__(self, folder, kind, request=None):
+        self.folder, self.kind, self.request = folder, kind, request
+
+    def name(self, wildcards):
+        return self.folder.format(**wildcards)
+
+    def settings(self, wildcards):
+        """None for a digest that the study no longer has."""
+        if workflow.is_main_process:
+            return study().steps().get(self.name(wildcards))
+        return self.kind.read(Path(results(self.name(wildcards)), "settings.json"))
+
+    def settings_unless_finished(self, wildcards):
+        """A costly result has its digest in its path, so it is made again only on request, whatever the times say."""
+        step, file = self.settings(wildcards), results(f"{self.name(wildcards)}/settings.json")
+        if step is None:
+            return UNPLANNED
+        return file if workflow.is_main_process and study().forced & step.forced_by else ancient(file)
+
+    def batches(self, pattern, wildcards):
+        """The sentinels of its jobs. They only order the jobs, so a job that has started has no use for them."""
+        count = len(self.settings(wildcards).batches) if workflow.is_main_process else 0
+        return expand(pattern, batch=range(count), **wildcards)
+
+    def folds(self, wildcards):
+        trained = self.settings(wildcards).trained
+        repeats = range(trained.repeats if trained.models else 0)
+        return expand(rules.split.output.folds, digest=trained.split, repeat=repeats)
+
+    def checkpoints(self, wildcards):
+        trained = self.settings(wildcards).trained
+        return [
+            rules.train_fold.output.checkpoint.format(model=model, digest=digest, repeat=repeat, fold=fold)
+            for model, digest in trained.models.items()
+            for repeat in range(trained.repeats)
+            for fold in range(trained.folds)
+        ]
+
+    def concepts(self, wildcards):
+        return expand(rules.assign_concepts.output.concepts, map=self.settings(wildcards).maps, shard=SHARDS)
+
+    def of_each_model(self, pattern):
+        """`pattern` may have the wildcards model, map and shard. A job with a shard of its own gets only that."""
+
+        def files(wildcards):
+            step, shards = self.settings(wildcards), wildcards.get("shard") or SHARDS
+            paths = expand(pattern, model=list(step.trained.models), map=step.maps or [""], shard=shards)
+            return list(dict.fromkeys(paths))
+
+        return files
+
+    def estimate(self, wildcards):
+        part = int(wildcards.get("batch") or wildcards.get("shard") or 0)
+        return self.request(Requests(slide_sizes, gpu=bool(GPUS)), self.settings(wildcards), part)
+
+    def threads(self, wildcards):
+        return self.estimate(wildcards).threads
+
+    def mem_mb(self, wildcards, attempt):
+        return self.estimate(wildcards).mem_mb(attempt)
+
+    def runtime(self, wildcards, attempt):
+        return self.estimate(wildcards).runtime(attempt)
+
+
+CHECKSUMS = Planned("batches/checksums", slides.Checksums, Requests.checksums)
+TILING = Planned("batches/tiles", slides.Tiling, Requests.tiling)
+EMBEDDING = Planned("batches/features", slides.Embedding, Requests.embedding)
+IMPORTING = Planned("batches/features", slides.Embedding, Requests.importing)
+FITTING = Planned("fits/{map}-{digest}", concepts.Fitting, Requests.fitting)
+DETECTION = Planned("batches/cells/{map}", concepts.Detection, Requests.detecting)
+ASSIGNMENT = Planned("concepts/{map}", concepts.Assignment, Requests.per_slide)
+CONCEPT_TABLES = Planned("steps/concepts", concepts.ConceptTables)
+OVERLAYS = Planned("steps/overlays", concepts.Overlays, Requests.per_slide)
+SPLITTING = Planned("splits/{digest}", training.Splitting)
+TRAINING = Planned("models/{model}-{digest}", training.Training, Requests.training)
+PREDICTION = Planned("predictions/{model}", training.Prediction, Requests.predicting)
+EVALUATION = Planned("steps/train", training.Evaluation)
+SCORING = Planned("sub_bags/{model}/{map}", analysis.Scoring, Requests.scoring)
+HEATMAPS = Planned("heatmaps/{model}", analysis.Scoring, Requests.scoring)
+AUDIT = Planned("audits/{model}/{map}", analysis.Audit, Requests.auditing)
+EXPLAINING = Planned("steps/explain", analysis.ExplainStep, Requests.summary)
+GROUPING = Planned("steps/cohort", analysis.CohortStep, Requests.summary)
+VIEWS = Planned("steps/views", analysis.Views, Requests.per_slide)
+REPORTING = Planned("steps/report", analysis.Reporting, Requests.summary)
+
+
+def draft_of_settings(wildcards):
+    if wildcards.step not in study().steps():
+        return UNPLANNED
+    draft = drafts()[wildcards.step]
+    return str(draft.path) if draft.due else ancient(str(draft.path))
+
+
+def manifest_before_settings(wildcards):
+    """Later settings name the usable slides, and so wait for the manifest. A new one need not change them."""
+    manifest = rules.gather_features.output.manifest
+    return manifest if wildcards.step in study().steps() and drafts()[wildcards.step].due else ancient(manifest)
+
+
+def draft_of_check(wildcards):
+    return str(write_draft(study().check, due=False).path)
+
+
+def checksum_batches(wildcards):
+    return CHECKSUMS.batches(rules.checksum_slides.output.sentinel, {})
+
+
+def tile_batches(wildcards):
+    return TILING.batches(rules.tile_slides.output.sentinel, {})
+
+
+def feature_batches(wildcards):
+    maker = rules.import_slides if EMBEDDING.settings(wildcards).imported else rules.embed_slides
+    return EMBEDDING.batches(maker.output.sentinel, {})
+
+
+def fit_file(name, source, digest):
+    maker = rules.fit_cell_classifier if source.detects_cells else rules.fit_concepts
+    return maker.output.fit.format(map=name, digest=digest)
+
+
+def detector_fit(wildcards):
+    step = DETECTION.settings(wildcards)
+    return ancient(fit_file(wildcards.map, step.detector, step.fit))
+
+
+def detector_environment(wildcards):
+    detector = DETECTION.settings(wildcards).detector
+    if detector.environment:
+        return str(Path(detector.environment).absolute())
+    return str(ROOT / "envs" / "cellvit.yaml") if detector.command == "cellvit" else ENVIRONMENT
+
+
+def detection_batches(wildcards):
+    step = ASSIGNMENT.settings(wildcards)
+    maker = rules.detect_cells if step.fit else rules.run_cell_detector
+    return DETECTION.batches(maker.output.sentinel, {"map": wildcards.map}) if step.detections else []
+
+
+def linear_fit(wildcards):
+    step = ASSIGNMENT.settings(wildcards)
+    return fit_file(wildcards.map, step.map, step.fit) if step.fit and not step.detections else []
+
+
+def parent_maps(wildcards):
+    parents = ASSIGNMENT.settings(wildcards).map.parents
+    return expand(rules.assign_concepts.output.concepts, map=parents, shard=wildcards.shard)
+
+
+def all_fits(wildcards):
+    step = CONCEPT_TABLES.settings(wildcards)
+    return [fit_file(name, step.settings[name], digest) for name, digest in step.fits.items()]
+
+
+def folds_of_model(wildcards):
+    step = TRAINING.settings(wildcards)
+    return ancient(rules.split.output.folds.format(digest=step.split, repeat=wildcards.repeat)) if step else UNPLANNED
+
+
+def predictions_of_others(wildcards):
+    step = EVALUATION.settings(wildcards)
+    return expand(rules.predict_others.output.logits, model=list(step.trained.models) if step.has_others else [])
