@@ -62,6 +62,11 @@ def results(path):
     return str(Path(RESULTS, path))
 
 
+def after(output):
+    """Wait for this output, but do not rerun because it is new. `ancient` alone would mark it for every rule."""
+    return ancient(str(output))
+
+
 def table(name, stage):
     """One of the main tables, which `snakemake --report` shows too."""
     caption = str(ROOT / "workflow" / "captions" / f"{name}.rst")

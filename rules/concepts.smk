@@ -5,7 +5,7 @@ rule fit_concepts:
     """Fit clusters, or a patch classifier, on the stored features."""
     input:
         settings=FITTING.settings_unless_finished,
-        manifest=ancient(rules.gather_features.output.manifest),
+        manifest=after(rules.gather_features.output.manifest),
     output:
         fit=results("fits/{map}-{digest}/fit.npz"),
     log:
@@ -30,7 +30,7 @@ rule fit_cell_classifier:
     """Train a nucleus detector on the slides that have labelled cells."""
     input:
         settings=FITTING.settings_unless_finished,
-        manifest=ancient(rules.gather_features.output.manifest),
+        manifest=after(rules.gather_features.output.manifest),
         weights=ancient(results("weights/map-{map}/weights.json")),
     output:
         fit=results("fits/{map}-{digest}/detector.npz"),
@@ -56,7 +56,7 @@ rule detect_cells:
     """Apply that detector to a batch of slides."""
     input:
         settings=results("batches/cells/{map}/settings.json"),
-        manifest=ancient(rules.gather_features.output.manifest),
+        manifest=after(rules.gather_features.output.manifest),
         fit=detector_fit,
     output:
         sentinel=touch(results("batches/cells/{map}/batch{batch}.detected")),
@@ -81,7 +81,7 @@ rule run_cell_detector:
     """Run the user's detector on a batch of slides. The conda environment is the detector's alone."""
     input:
         settings=results("batches/cells/{map}/settings.json"),
-        manifest=ancient(rules.gather_features.output.manifest),
+        manifest=after(rules.gather_features.output.manifest),
     output:
         sentinel=touch(results("batches/cells/{map}/batch{batch}.ran")),
     log:

@@ -2,7 +2,7 @@ rule download_weights:
     """Fetch a backbone where Snakemake runs, as compute nodes may have no network."""
     input:
         settings=results("weights/{backbone}/settings.json"),
-        checked=ancient(rules.check_slides.output.sentinel),
+        checked=after(rules.check_slides.output.sentinel),
     output:
         weights=results("weights/{backbone}/weights.json"),
     log:
@@ -47,7 +47,7 @@ rule import_slides:
     """Copy features that were made elsewhere into stores."""
     input:
         settings=results("batches/features/settings.json"),
-        checked=ancient(rules.check_slides.output.sentinel),
+        checked=after(rules.check_slides.output.sentinel),
         tiles=tile_batches,
         checksums=checksum_batches,
     output:

@@ -105,7 +105,7 @@ def draft_of_settings(wildcards):
 def manifest_before_settings(wildcards):
     """Later settings name the usable slides, and so wait for the manifest. A new one need not change them."""
     manifest = rules.gather_features.output.manifest
-    return manifest if wildcards.step in study().steps() and drafts()[wildcards.step].due else ancient(manifest)
+    return manifest if wildcards.step in study().steps() and drafts()[wildcards.step].due else after(manifest)
 
 
 def draft_of_check(wildcards):

@@ -25,7 +25,7 @@ rule tile_slides:
     """Find the tissue of a batch of slides, and lay the grid of patches."""
     input:
         settings=results("batches/tiles/settings.json"),
-        checked=ancient(rules.check_slides.output.sentinel),
+        checked=after(rules.check_slides.output.sentinel),
     output:
         sentinel=touch(results("batches/tiles/batch{batch}.done")),
     log:

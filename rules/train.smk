@@ -2,7 +2,7 @@ rule split:
     """Give each labelled slide its fold, keeping a patient's slides together."""
     input:
         settings=SPLITTING.settings_unless_finished,
-        manifest=ancient(rules.gather_features.output.manifest),
+        manifest=after(rules.gather_features.output.manifest),
     output:
         folds=results("splits/{digest}/repeat{repeat}.json"),
     log:
@@ -22,7 +22,7 @@ rule train_fold:
     """Train one model with one fold held out."""
     input:
         settings=TRAINING.settings_unless_finished,
-        manifest=ancient(rules.gather_features.output.manifest),
+        manifest=after(rules.gather_features.output.manifest),
         folds=folds_of_model,
     output:
         checkpoint=results("models/{model}-{digest}/repeat{repeat}-fold{fold}.safetensors"),
@@ -75,7 +75,7 @@ rule train:
     input:
         settings=results("steps/train/settings.json"),
         manifest=rules.gather_features.output.manifest,
-        slides=ancient(rules.features.output.slides),
+        slides=after(rules.features.output.slides),
         folds=EVALUATION.folds,
         checkpoints=EVALUATION.checkpoints,
         others=predictions_of_others,

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from pipeline_lib.metrics.intervals import score_predictions, site_auroc
+from pipeline_lib.metrics.intervals import score_predictions
+from pipeline_lib.metrics.sites import site_auroc
 from pipeline_lib.metrics.scores import METRICS
 
 

@@ -25,6 +25,12 @@ SPLIT = MODELS | {"split"}
 GATHER = CONCEPTS | SPLIT | {"gather_features", "features"}
 EMBED = GATHER | {"check_slides", "download_weights", "embed_slides"}
 EVERYTHING = EMBED | {"tile_slides"}
+OWN_RULE = """
+rule mine:
+    input: "results/tables/metrics.tsv"
+    output: "mine.tsv"
+    shell: "cp {input} {output}"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -326,9 +332,7 @@ def test_status_shows_what_tiling_left_out(tmp_path):
 
 def test_a_users_rule_takes_our_table(study):
     with (study.folder / "workflow/Snakefile").open("a") as file:
-        file.write(
-            '\nrule mine:\n    input: "results/tables/metrics.tsv"\n    output: "mine.tsv"\n    shell: "cp {input} {output}"\n'
-        )
+        file.write(OWN_RULE)
     study.configure(positive="no")
     shutil.rmtree(study.folder / ".snakemake")
     before = study.tables()["metrics.tsv"]
