@@ -2,6 +2,7 @@ rule cohort:
     """Cluster the patients by their rules, and test the groups' survival."""
     input:
         settings=results("steps/cohort/settings.json"),
+        concepts=rules.tabulate_concepts.output.tables,
         rules=rules.explain.output.tables,
         vectors=rules.explain.output.vectors,
     output:
@@ -20,5 +21,6 @@ rule cohort:
         run=run_step,
         results=results_folder,
     shell:
-        "{params.run} stages.cohort:group_patients --settings {input.settings:q} --rules {input.rules:q}"
+        "{params.run} stages.cohort:group_patients --settings {input.settings:q} --concepts {input.concepts:q}"
+        " --rules {input.rules:q}"
         " --vectors {input.vectors:q} --tables {output.tables:q} --results {params.results:q} --log {log:q}"

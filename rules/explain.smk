@@ -84,11 +84,12 @@ rule audit_shortcuts:
 
 
 rule explain:
-    """Find each slide's rule, and rank the rules over the cohort."""
+    """Find each slide's rule, and each model's headline."""
     input:
         settings=results("steps/explain/settings.json"),
         manifest=rules.gather_features.output.manifest,
-        tabulated=[rules.tabulate_concepts.output.tables, rules.train.output.tables],
+        tabulated=rules.tabulate_concepts.output.tables,
+        trained=rules.train.output.tables,
         folds=EXPLAINING.folds,
         checkpoints=EXPLAINING.checkpoints,
         concepts=EXPLAINING.concepts,
@@ -96,7 +97,7 @@ rule explain:
         heatmaps=EXPLAINING.of_each_model(rules.draw_heatmaps.output.heatmaps),
         verdicts=EXPLAINING.of_each_model(rules.audit_shortcuts.output.verdicts),
     output:
-        published=[table("rules", "explain"), table("cohort_rules", "explain")] if HAS_LABELS else [],
+        published=[table(name, "explain") for name in ("headlines", "rules", "cohort_rules") if HAS_LABELS],
         tables=results("steps/explain/tables.json"),
         vectors=results("steps/explain/vectors.npz"),
     log:
@@ -112,7 +113,8 @@ rule explain:
         run=run_step,
         results=results_folder,
     shell:
-        "{params.run} stages.rules:find_rules --settings {input.settings:q} --folds {input.folds:q}"
+        "{params.run} stages.rules:find_rules --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --trained {input.trained:q} --folds {input.folds:q}"
         " --checkpoints {input.checkpoints:q} --concepts {input.concepts:q} --scores {input.scores:q}"
         " --heatmaps {input.heatmaps:q} --verdicts {input.verdicts:q} --tables {output.tables:q}"
         " --vectors {output.vectors:q} --results {params.results:q} --log {log:q}"

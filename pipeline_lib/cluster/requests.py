@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from pipeline_lib.features.backbones import backbone_for
-from pipeline_lib.steps.analysis import Audit, CohortStep, ExplainStep
+from pipeline_lib.steps.analysis import CohortStep, ExplainStep
 from pipeline_lib.steps.concepts import Assignment, Detection, Fitting, MapsStep
 from pipeline_lib.steps.slides import BatchedStep, Embedding
 from pipeline_lib.steps.training import Prediction, Training
@@ -83,7 +83,7 @@ class Requests:
     def scoring(self, step: ExplainStep, shard: int) -> Request:
         return _inference(self._patches(shard, step.shards))
 
-    def auditing(self, step: Audit, _: int) -> Request:
+    def auditing(self, step: ExplainStep, _: int) -> Request:
         patches = self._patches()
         whole = _inference(patches)
         share_of_slides = min(1, 8 * step.explain.transfers / len(patches))

@@ -23,6 +23,8 @@ SURVIVAL_COLUMNS = [
 ]
 CLUSTER_COLUMNS = ["model", "map", "patient_id", "cluster", "positive_like", "label", "cohort", "pc1", "pc2"]
 DENDROGRAM_LEAVES = 60
+COMPOSITION = "tissue composition"
+"""Stands in place of a model, for the groups that no model has a part in."""
 
 
 @dataclass(frozen=True)
@@ -63,14 +65,17 @@ class CohortAnalysis:
     seed: int = 0
     rows: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
     groupings: list[Grouping] = field(default_factory=list)
+    _by_composition: dict[str, pd.Series] = field(default_factory=dict)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         tables = {name: pd.DataFrame(rows) for name, rows in self.rows.items() if rows}
         tables["clusters"] = pd.DataFrame(self.rows["clusters"], columns=CLUSTER_COLUMNS)
         if "survival" in tables:
             survival = tables["survival"] = tables["survival"].reindex(columns=SURVIVAL_COLUMNS)
-            by_cohort = survival["p_permutation"].groupby(survival["cohort"].fillna(""))
-            survival["p_permutation_adjusted"] = by_cohort.transform(lambda p: holm(p.to_numpy(float)))
+            families = [survival["cohort"].fillna(""), survival["grouping"].str.startswith(f"{COMPOSITION}/")]
+            survival["p_permutation_adjusted"] = (
+                survival["p_permutation"].groupby(families).transform(lambda p: holm(p.to_numpy(float)))
+            )
         return tables
 
     def add_label(self) -> None:
@@ -78,21 +83,26 @@ class CohortAnalysis:
         for cohort, patients in self._followed_up(labelled.assign(group=labelled["label"] == self.positive)):
             self._survival({"grouping": "label", "cohort": cohort}, patients)
 
+    def add_composition(self, name: str, shares: pd.DataFrame) -> None:
+        """Add it before the models' groups on this map, which are then compared with it."""
+        absent = (shares == 0).apply(lambda lacks: "; ".join(shares.columns[lacks]) or "none", axis=1)
+        self.add_symbolic(Symbolic(COMPOSITION, name, shares, [], absent))
+
+    def add_without_groups(self, model: str, name: str, reason: str) -> None:
+        self.groupings.append(Grouping(model, name, without_rule=0, reason=reason))
+        for cohort, _ in self._followed_up(self.patients):
+            self.rows["survival"].append({"grouping": f"{model}/{name}", "cohort": cohort, "reason": reason})
+
     def add_symbolic(self, symbolic: Symbolic) -> None:
         patients, names = (self.patients.loc[symbolic.vectors.index], {"model": symbolic.model, "map": symbolic.map})
         grouping = Grouping(symbolic.model, symbolic.map, without_rule=len(self.patients) - len(patients))
-        self.groupings.append(grouping)
         if self.settings.only is not None:
             patients = patients[patients["label"] == self.settings.only]
         vectors, internal = symbolic.vectors.loc[patients.index], patients["cohort"].isna().to_numpy()
         try:
             clustering = cluster_patients(vectors.to_numpy(), internal, self.settings, seed=self.seed)
         except CannotCluster as error:
-            grouping.reason = str(error)
-            for cohort, _ in self._followed_up(self.patients):
-                self.rows["survival"].append(
-                    {"grouping": "/".join(names.values()), "cohort": cohort, "reason": str(error)}
-                )
+            self.add_without_groups(symbolic.model, symbolic.map, str(error))
             return
         patients = patients.assign(
             cluster=clustering.clusters,
@@ -109,7 +119,11 @@ class CohortAnalysis:
         self.rows["clusters"] += listed[CLUSTER_COLUMNS].to_dict("records")
         grouping.k, grouping.silhouettes, grouping.variance = clustering.k, clustering.silhouettes, clustering.variance
         grouping.dendrogram = _dendrogram(clustering)
-        self._stability(names, clustering, patients, vectors[symbolic.without_negation])
+        self.groupings.append(grouping)
+        if symbolic.model == COMPOSITION:
+            self._by_composition[symbolic.map] = patients["cluster"]
+        else:
+            self._stability(names, clustering, patients, vectors[symbolic.without_negation])
         self._describe(names, patients[internal], vectors[internal])
         for cohort, followed in self._followed_up(patients):
             self._symbolic_survival({"grouping": "/".join(names.values()), "cohort": cohort}, followed)
@@ -134,6 +148,8 @@ class CohortAnalysis:
             variants["without negation"] = cluster_patients(
                 plain.to_numpy(), internal, settings, seed=self.seed
             ).clusters
+        if names["map"] in self._by_composition:
+            variants["by composition alone"] = self._by_composition[names["map"]][patients.index].to_numpy()
         for variant, clusters in variants.items():
             same = np.mean((self._like(clusters, patients) == patients["group"])[internal])
             rand = adjusted_rand_score(clustering.clusters[internal], clusters[internal])
@@ -198,7 +214,7 @@ class CohortAnalysis:
         columns = (patients["time"].to_numpy(float), patients["event"].to_numpy(bool), patients["group"].to_numpy(bool))
         test = permutation_test(
             *columns,
-            pd.factorize(patients["label"])[0],
+            patients.groupby(["label", "site"], dropna=False).ngroup().to_numpy(),
             draws=settings.permutations,
             direction=settings.direction,
             seed=self.seed,

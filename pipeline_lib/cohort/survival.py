@@ -42,11 +42,12 @@ def compare_survival(patients: pd.DataFrame, *, direction: str = "two-sided") ->
     except NoEstimate as error:
         return result | {"reason": str(error)}
     estimate = _estimate(fitter)
+    one_sided = {"protective": norm.cdf(estimate["z"]), "harmful": norm.sf(estimate["z"])}
     return (
         result
         | estimate
         | {
-            "p_cox_one_sided": norm.sf(estimate["z"]) if direction == "harmful" else norm.cdf(estimate["z"]),
+            "p_cox_one_sided": one_sided.get(direction, np.nan),
             "p_logrank": logrank_test(time[group], time[~group], event[group], event[~group]).p_value,
             "p_proportional_hazards": float(proportional_hazard_test(fitter, data, "rank").p_value[0]),
         }

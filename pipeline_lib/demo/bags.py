@@ -39,9 +39,45 @@ def planted_bags(
         positive = bool(formula.truth(dict(zip(concepts, present))))
         if present.any() and positive == (len(bags) % 2 == 0):
             codes = np.repeat(np.flatnonzero(present), random.integers(*patches, present.sum()))
-            features = centres[codes] + random.normal(size=(len(codes), width)) + random.normal(0, 0.2, width)
-            bags.append(PlantedBag(features.astype(np.float32), np.array(concepts)[codes], positive))
+            bags.append(PlantedBag(_features(centres, codes, random), np.array(concepts)[codes], positive))
     return bags
+
+
+def share_bags(share: float, *, second: str | None = None, count: int = 200, seed: int = 0) -> list[PlantedBag]:
+    """Bags of 100 patches of a, b, c and d. Half are positive: a exceeds `share`, and the rule `second` holds."""
+    random, bags = np.random.default_rng(seed), list[PlantedBag]()
+    centres, names = random.normal(size=(4, 32)), np.array(list("abcd"))
+    while len(bags) < count:
+        first, others = round(100 * random.uniform(0, min(3 * share, 0.95))), np.flatnonzero(random.random(3) < 0.7) + 1
+        if not len(others):
+            continue
+        codes = np.r_[
+            np.zeros(first, int), random.choice(others, 100 - first, p=random.dirichlet(np.full(len(others), 3)))
+        ]
+        present = {name: np.array(code in codes) for code, name in enumerate(names)}
+        positive = first > 100 * share and (second is None or bool(parse_formula(second).truth(present)))
+        if positive == (len(bags) % 2 == 0):
+            bags.append(PlantedBag(_features(centres, codes, random), names[codes], positive))
+    return bags
+
+
+def tinted_bags(strength: float, *, count: int = 120, seed: int = 0) -> list[PlantedBag]:
+    """Positive bags hold Tumor. In half of them it looks like Stroma and the Normal is tinted, which is a shortcut."""
+    random = np.random.default_rng([seed, 1])
+    bags = planted_bags("Tumor", ["Normal", "Stroma", "Tumor"], count=count, presence=0.8, seed=seed)
+    stroma = np.concatenate([bag.features[bag.concepts == "Stroma"] for bag in bags])
+    tint = strength * random.normal(size=stroma.shape[1]).astype(np.float32)
+    for bag in bags[::4] if strength else []:
+        bag.features[bag.concepts == "Normal"] += tint
+        bag.features[bag.concepts == "Tumor"] = random.choice(stroma, np.count_nonzero(bag.concepts == "Tumor"))
+    return bags
+
+
+def _features(centres: np.ndarray, codes: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Each patch scatters around its concept's centre, and the whole bag is shifted a little."""
+    width = centres.shape[1]
+    scattered = centres[codes] + random.normal(size=(len(codes), width))
+    return np.asarray(scattered + random.normal(0, 0.2, width), np.float32)
 
 
 def write_bags(folder: Path, bags: Sequence[PlantedBag], *, seed: int = 0) -> Path:

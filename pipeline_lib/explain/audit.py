@@ -1,16 +1,23 @@
-"""The Clever Hans audit: does a benign concept carry the signal, and does the signal travel with its patches?"""
+"""The Clever Hans audit: do the patches of a concept that should not matter carry the label from slide to slide?
 
-from collections.abc import Callable, Sequence
+Donors are chosen by their true label. Chosen by the model's own call, they would confirm a shortcut in any model.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import fisher_exact
+from scipy.special import expit
+from scipy.stats import wilcoxon
 
-from pipeline_lib.tables.values import name_key
+from pipeline_lib.tables.writing import Rows
 
-COMMON_IN_SLIDES, COMMON_SHARE = 0.5, 0.1
-SIGNIFICANT, SUSPICIOUS_SHARE = 0.05, 0.1
+CONFIRMED, SUSPECTED, NO_EVIDENCE = "confirmed", "suspected", "no evidence"
+CONFIRMED_BELOW, SUSPECTED_BELOW = 0.01, 0.05
+SMALLEST_GAIN = 0.02
+"""In probability. A difference that is consistent but moves no answer is no shortcut."""
 
 
 @dataclass(frozen=True)
@@ -19,97 +26,101 @@ class Subject:
 
     slide_id: str
     patient_id: str
-    fold: str
-    site: str | None
+    fold: int
     positive: bool
     called_positive: bool
     patches: dict[str, int]
     sufficient: frozenset[str]
+    """The concepts that alone give a positive call."""
 
 
-def suspects(subjects: Sequence[Subject], concepts: Sequence[str], benign: Sequence[str]) -> dict[str, str]:
-    """The concepts to audit, each with why: listed as benign or, failing a list, common in negative slides."""
-    if listed := [name for name in concepts if name_key(name) in map(name_key, benign)]:
-        return dict.fromkeys(listed, "listed as benign")
-    negatives = [subject.patches for subject in subjects if not subject.positive]
-    shares = {name: np.array([own.get(name, 0) / max(1, sum(own.values())) for own in negatives]) for name in concepts}
-    common = [
-        name
-        for name, share in shares.items()
-        if negatives and np.mean(share > 0) >= COMMON_IN_SLIDES and share.mean() >= COMMON_SHARE
-    ]
-    return dict.fromkeys(common, "common in negative slides")
+class Graft(NamedTuple):
+    log_odds: float
+    called_positive: bool
 
 
-def transfer(
-    subjects: Sequence[Subject],
-    concept: str,
-    grafted: Callable[[Subject, Subject, str], tuple[float, bool]],
-    *,
-    most: int,
-    seed: int,
-) -> list[dict[str, Any]]:
-    """Add a flagged slide's patches of the concept to a negative slide, then an unflagged slide's to the same.
+Grafting = Callable[[Subject, Subject, str, int], Graft]
+"""The model's answer to a recipient, with so many of a donor's patches of a concept added."""
 
-    `grafted(recipient, donor, concept)` gives the probability and the call. All three slides are of one test fold, so
-    the model saw none of them.
-    """
-    random, rows = np.random.default_rng(seed), []
-    flagged = [subject for subject in subjects if subject.positive and concept in subject.sufficient]
-    used: dict[str, int] = {}
-    for donor in (flagged[at] for at in random.permutation(len(flagged))[:most]):
-        peers = [subjects[at] for at in random.permutation(len(subjects))]
-        peers = [peer for peer in peers if peer.fold == donor.fold and peer.patient_id != donor.patient_id]
-        negatives = [peer for peer in peers if not peer.positive and not peer.called_positive]
-        recipient = min(negatives, key=lambda peer: (peer.site != donor.site, used.get(peer.slide_id, 0)), default=None)
-        unflagged = [
-            peer
-            for peer in peers
-            if peer.patches.get(concept) and concept not in peer.sufficient and peer is not recipient
-        ]
-        if recipient is None or not unflagged:
-            continue
-        used[recipient.slide_id] = used.get(recipient.slide_id, 0) + 1
-        control = min(
-            unflagged,
-            key=lambda peer: (
-                not peer.positive,
-                peer.site != donor.site,
-                abs(peer.patches[concept] - donor.patches[concept]),
-            ),
+
+def audit(
+    subjects: Sequence[Subject], concepts: Sequence[str], graft: Grafting, *, most: int, seed: int
+) -> dict[str, Rows]:
+    """The rows of `shortcuts` and of `transfers`. The verdicts allow for the number of concepts."""
+    rows: dict[str, Rows] = {"shortcuts": [], "transfers": []}
+    for concept in concepts:
+        log_odds, flips = defaultdict(list), Counter[str]()
+        for pair, (recipient, *donors) in zip(range(most), _pairs(subjects, concept, np.random.default_rng(seed))):
+            count = min(donor.patches[concept] for donor in donors)
+            for arm, donor in zip(("positive", "control"), donors):
+                answer = graft(recipient, donor, concept, count)
+                flipped = answer.called_positive and not recipient.called_positive
+                log_odds[arm].append(answer.log_odds)
+                flips[arm] += flipped
+                rows["transfers"].append(
+                    {
+                        "concept": concept,
+                        "pair": pair + 1,
+                        "arm": arm,
+                        "donor": donor.slide_id,
+                        "recipient": recipient.slide_id,
+                        "patches": count,
+                        "probability": expit(answer.log_odds),
+                        "flipped": flipped,
+                    }
+                )
+        positive, control = np.array(log_odds["positive"]), np.array(log_odds["control"])
+        p = wilcoxon(positive, control, alternative="greater").pvalue if (positive != control).any() else np.nan
+        gain = np.mean(expit(positive) - expit(control)) if len(positive) else np.nan
+        rows["shortcuts"].append(
+            {
+                "concept": concept,
+                "verdict": _verdict(p * len(concepts), gain),
+                **_sufficiency(subjects, concept),
+                "transfers": len(positive),
+                "flips": flips["positive"],
+                "control_flips": flips["control"],
+                "probability_gain": gain,
+                "p_transfer": p,
+            }
         )
-        for arm, giver in (("flagged", donor), ("control", control)):
-            probability, flipped = grafted(recipient, giver, concept)
-            names = {"concept": concept, "arm": arm, "donor": giver.slide_id, "recipient": recipient.slide_id}
-            rows.append(names | {"patches": giver.patches[concept], "probability": probability, "flipped": flipped})
     return rows
 
 
-def verdict(subjects: Sequence[Subject], concept: str, transfers: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """`confirmed` if flagged patches flip more than control patches; `suspected` if the concept only suffices often."""
-    holders = {
-        side: [subject for subject in subjects if subject.positive == side and subject.patches.get(concept)]
-        for side in (True, False)
-    }
-    flagged = {side: sum(concept in subject.sufficient for subject in group) for side, group in holders.items()}
-    flips = {arm: sum(row["flipped"] for row in transfers if row["arm"] == arm) for arm in ("flagged", "control")}
-    tried = len(transfers) // 2
-    p_transfer = _more_often(flips["flagged"], tried, flips["control"], tried)
-    p_flagged = _more_often(flagged[True], len(holders[True]), flagged[False], len(holders[False]))
-    often = flagged[True] >= SUSPICIOUS_SHARE * len(holders[True]) and p_flagged < SIGNIFICANT
-    return {
-        "concept": concept,
-        "verdict": "confirmed" if p_transfer < SIGNIFICANT else "suspected" if often else "no evidence",
-        "positive_slides": len(holders[True]),
-        "suffices_in_positive": flagged[True],
-        "negative_slides": len(holders[False]),
-        "suffices_in_negative": flagged[False],
-        "transfers": tried,
-        "flips": flips["flagged"],
-        "control_flips": flips["control"],
-        "p_transfer": p_transfer if tried else None,
-    }
+def _pairs(subjects: Sequence[Subject], concept: str, random: np.random.Generator) -> Iterator[tuple[Subject, ...]]:
+    """A negative recipient, a positive donor and a negative donor, all of one test fold. No patient donates twice."""
+    shuffled = [subjects[row] for row in random.permutation(len(subjects))]
+    donated, received = set[str](), Counter[str]()
+    for donor in shuffled:
+        if not donor.positive or not donor.patches.get(concept) or donor.patient_id in donated:
+            continue
+        negatives = [
+            peer
+            for peer in shuffled
+            if peer.fold == donor.fold and not peer.positive and peer.patient_id != donor.patient_id
+        ]
+        controls = [peer for peer in negatives if peer.patches.get(concept) and peer.patient_id not in donated]
+        if not controls:
+            continue
+        control = min(controls, key=lambda peer: abs(peer.patches[concept] - donor.patches[concept]))
+        recipients = [peer for peer in negatives if peer.patient_id != control.patient_id]
+        if recipients:
+            recipient = min(recipients, key=lambda peer: (peer.called_positive, received[peer.slide_id]))
+            donated |= {donor.patient_id, control.patient_id}
+            received[recipient.slide_id] += 1
+            yield recipient, donor, control
 
 
-def _more_often(hits: int, count: int, other_hits: int, other_count: int) -> float:
-    return float(fisher_exact([[hits, count - hits], [other_hits, other_count - other_hits]], "greater").pvalue)
+def _verdict(corrected_p: float, gain: float) -> str:
+    if gain >= SMALLEST_GAIN and corrected_p < SUSPECTED_BELOW:
+        return CONFIRMED if corrected_p < CONFIRMED_BELOW else SUSPECTED
+    return NO_EVIDENCE
+
+
+def _sufficiency(subjects: Sequence[Subject], concept: str) -> dict[str, int]:
+    counts = {}
+    for side, positive in (("positive", True), ("negative", False)):
+        holders = [subject for subject in subjects if subject.positive == positive and subject.patches.get(concept)]
+        counts[f"{side}_slides"] = len(holders)
+        counts[f"suffices_in_{side}"] = sum(concept in subject.sufficient for subject in holders)
+    return counts

@@ -20,6 +20,8 @@ class Formula:
     """One of KEYWORDS, or empty for a concept."""
     operands: tuple["Formula", ...] = ()
     name: str = ""
+    above: float = 0
+    """The share of the patches that the concept must exceed. It is only written, and `truth` is told the outcome."""
 
     def __and__(self, other: "Formula") -> "Formula":
         return Formula("AND", (*self._members("AND"), *other._members("AND")))
@@ -37,7 +39,8 @@ class Formula:
         if not self.operator:
             words = TOKEN.findall(self.name)
             plain = " ".join(words) == self.name and all(_is_word(word) for word in words)
-            return self.name if plain else '"{}"'.format(self.name.replace('"', '""'))
+            name = self.name if plain else '"{}"'.format(self.name.replace('"', '""'))
+            return f"{name} > {self.above:.0%}" if self.above else name
         if self.operator == "MAJORITY":
             return f"MAJORITY({', '.join(map(str, self.operands))})"
         parts = [f"({part})" if part.operator in ("AND", "OR") else str(part) for part in self.operands]
@@ -46,9 +49,10 @@ class Formula:
     def in_words(self) -> str:
         """As in "the model calls a slide positive when ..."."""
         if not self.operator:
-            return f"{self.name} is present"
+            return f"{self.name} is above {self.above:.0%} of the tissue" if self.above else f"{self.name} is present"
         if self.operator == "NOT" and not self.operands[0].operator:
-            return f"{self.operands[0].name} is absent"
+            (term,) = self.operands
+            return f"{term.name} is at most {term.above:.0%} of the tissue" if term.above else f"{term.name} is absent"
         parts = [
             f"({part.in_words()})" if part.operator in ("AND", "OR") else part.in_words() for part in self.operands
         ]
@@ -69,6 +73,14 @@ class Formula:
     @property
     def negations(self) -> int:
         return (self.operator == "NOT") + sum(operand.negations for operand in self.operands)
+
+    @property
+    def negated_atoms(self) -> list[str]:
+        return self.atoms if self.operator == "NOT" else [name for part in self.operands for name in part.negated_atoms]
+
+    def with_thresholds(self, thresholds: Mapping[str, float]) -> "Formula":
+        operands = tuple(part.with_thresholds(thresholds) for part in self.operands)
+        return Formula(self.operator, operands, self.name, thresholds.get(self.name, 0))
 
     def respelled(self, names: Mapping[str, str]) -> "Formula":
         return Formula(self.operator, tuple(part.respelled(names) for part in self.operands), names.get(self.name, ""))

@@ -1,8 +1,14 @@
-"""Concepts as players of a game whose value is the model's score."""
+"""Concepts as players of a game whose value is the model's score.
 
-from itertools import combinations
+A model has no answer to an empty bag. So Shapley values and interactions average only over the non-empty coalitions,
+and are 0 for a constant model.
+"""
+
+from functools import cache
+from itertools import combinations, product
 
 import numpy as np
+from scipy.special import comb
 
 from pipeline_lib.explain.queries import subsets
 
@@ -17,18 +23,27 @@ def dividends(values: np.ndarray) -> np.ndarray:
 
 
 def shapley_values(values: np.ndarray) -> np.ndarray:
-    """They sum to the score of all concepts together. The empty bag counts as 0: even odds, on the default scale."""
-    members = _members(values)
-    return (dividends(values) / members.sum(axis=1)) @ members
+    """The mean change in the score when each concept joins others. NaN for a concept that is alone."""
+    count = len(values).bit_length()
+    return np.array([_weights(count, (player,)) @ values if count > 1 else np.nan for player in range(count)])
 
 
 def interactions(values: np.ndarray) -> dict[tuple[int, int], float]:
-    """Shapley's interaction index of each pair: positive if they need each other, negative if either will do."""
-    members, shares = _members(values), dividends(values)
-    count, others = members.shape[1], np.maximum(members.sum(axis=1) - 1, 1)
-    pairs = list(combinations(range(count), 2))
-    return {(one, other): float((shares / others)[members[:, one] & members[:, other]].sum()) for one, other in pairs}
+    """Shapley's interaction index of each pair: positive if they need each other, negative if either will do.
+
+    It takes a third concept for them to join.
+    """
+    count = len(values).bit_length()
+    return {pair: float(_weights(count, pair) @ values) for pair in combinations(range(count), 2) if count > 2}
 
 
-def _members(values: np.ndarray) -> np.ndarray:
-    return subsets(len(values).bit_length())
+@cache
+def _weights(count: int, players: tuple[int, ...]) -> np.ndarray:
+    """On the non-empty subsets: the players' joint effect, averaged so that each size of coalition counts equally."""
+    members, others = subsets(count), count - len(players)
+    coalitions = np.flatnonzero(~members[:, players].any(axis=1))
+    shares, weights = 1 / (others * comb(others, members[coalitions].sum(axis=1))), np.zeros(len(members))
+    for joined in product((0, 1), repeat=len(players)):
+        sign = (-1) ** (len(players) - sum(joined))
+        weights[coalitions + np.dot(joined, 2 ** np.array(players))] += sign * shares
+    return weights

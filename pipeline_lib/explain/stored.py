@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline_lib.explain.probes import Probes
 from pipeline_lib.explain.queries import QuerySpace
 from pipeline_lib.explain.scores import SubBagScores
 from pipeline_lib.storage.arrays import Arrays, write_arrays
@@ -13,22 +14,30 @@ from pipeline_lib.storage.arrays import Arrays, write_arrays
 DROPPING = "dropping "
 
 
-def write_scores(path: Path, scores: Mapping[str, SubBagScores | None]) -> None:
-    scored = {slide: own for slide, own in scores.items() if own is not None}
-    metadata = {slide: {"present": own.present, "shuffled": len(own.shuffled)} for slide, own in scored.items()}
-    write_arrays(path, {slide: own.stacked() for slide, own in scored.items()}, metadata)
+def write_scores(path: Path, scores: Mapping[str, SubBagScores | None], probes: Mapping[str, Probes]) -> None:
+    scored = {slide: sub_bags for slide, sub_bags in scores.items() if sub_bags is not None}
+    arrays = {f"{slide}/sub_bags": sub_bags.stacked() for slide, sub_bags in scored.items()}
+    arrays |= {f"{slide}/probes": probed.stacked() for slide, probed in probes.items()}
+    metadata = {f"{slide}/sub_bags": (sub_bags.present, len(sub_bags.shuffled)) for slide, sub_bags in scored.items()}
+    write_arrays(
+        path, arrays, metadata | {f"{slide}/probes": probed.shares.shape[1] for slide, probed in probes.items()}
+    )
 
 
 class StoredScores:
     def __init__(self, shards: Iterable[Path]) -> None:
-        self._shard_of = {slide: shard for shard in map(Arrays, shards) for slide in shard}
+        self._shard_of = {name: shard for shard in map(Arrays, shards) for name in shard}
 
     def __getitem__(self, slide: str) -> SubBagScores | None:
-        if (shard := self._shard_of.get(slide)) is None:
+        if (shard := self._shard_of.get(name := f"{slide}/sub_bags")) is None:
             return None
-        return SubBagScores.unstacked(
-            shard.metadata[slide]["present"], shard[slide], shuffled=shard.metadata[slide]["shuffled"]
-        )
+        present, shuffled = shard.metadata[name]
+        return SubBagScores.unstacked(present, shard[name], shuffled=shuffled)
+
+    def probes(self, slide: str) -> Probes | None:
+        if (shard := self._shard_of.get(name := f"{slide}/probes")) is None:
+            return None
+        return Probes.unstacked(shard[name], concepts=shard.metadata[name])
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,7 @@ class Heatmap:
     logits: list[float]
     fold: int
     arrays: Mapping[str, np.ndarray]
-    """`relevance`, ProtoMIL's matrix and, on some slides, a curve for each order of dropping patches."""
+    """`relevance`, `counterfactual`, ProtoMIL's matrix and, on some slides, a curve for each order of dropping."""
 
 
 def write_heatmaps(path: Path, heatmaps: Mapping[str, Heatmap]) -> None:
@@ -58,6 +67,9 @@ class StoredHeatmaps:
         """The class that the model gives the slide."""
         logits, _, _ = self._shard_of[slide].metadata[slide]
         return int(np.argmax(logits))
+
+    def counterfactual(self, slide: str) -> np.ndarray:
+        return self._shard_of[slide][f"{slide}/counterfactual"]
 
     def dropping_curves(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each with its order of dropping."""

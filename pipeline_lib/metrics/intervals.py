@@ -1,9 +1,10 @@
-"""Metrics per patient, with bootstrap intervals."""
+"""Metrics per patient, with intervals."""
 
 import numpy as np
 import pandas as pd
 
-from pipeline_lib.metrics.scores import METRICS, RANKING_METRICS
+from pipeline_lib.metrics.proportions import Estimate, auroc_interval
+from pipeline_lib.metrics.scores import CALIBRATION_METRICS, METRICS, RANKING_METRICS
 
 DRAWS, DRAWS_AT_ONCE = 2000, 250
 
@@ -12,49 +13,70 @@ def probability_columns(classes: list[str]) -> list[str]:
     return [f"p_{name}" for name in classes]
 
 
+def calibrated_columns(classes: list[str]) -> list[str]:
+    return [f"calibrated_{name}" for name in classes]
+
+
 def per_patient(predictions: pd.DataFrame, classes: list[str]) -> pd.DataFrame:
     """The mean over a patient's labelled slides. A patient whose slides differ in label has one row per label."""
     keys = [name for name in ("repeat", "fold", "patient_id", "label") if name in predictions]
     labelled = predictions[predictions["label"].notna()]
-    return labelled.groupby(keys, dropna=False)[probability_columns(classes)].mean().reset_index()
+    columns = [name for name in (*probability_columns(classes), *calibrated_columns(classes)) if name in predictions]
+    return labelled.groupby(keys, dropna=False)[columns].mean().reset_index()
+
+
+def auroc_estimate(predictions: pd.DataFrame, classes: list[str], scored: list[int]) -> Estimate:
+    """The mean over folds, repeats and the `scored` classes, each against the rest. Repeats narrow nothing."""
+    rows = per_patient(predictions, classes)
+    cross_validated = rows["fold"].nunique() > 1
+    rows = rows.fillna({"fold": ""}).assign(repeat=rows.get("repeat", 0))
+    areas, counts = [], []
+    for _, fold in rows.groupby(["repeat", "fold"]):
+        labels, p = fold["label"].map(classes.index).to_numpy(), fold[probability_columns(classes)].to_numpy()
+        for label in scored:
+            if 0 < (positives := np.count_nonzero(labels == label)) < len(labels):
+                areas.append(METRICS["auroc"](labels, p, np.ones((1, len(labels))), [label])[0])
+                counts.append((positives, len(labels) - positives))
+    if not counts:
+        return Estimate(np.nan, np.nan, np.nan)
+    # The classes' areas share their patients, so two of them count as one.
+    independent = len(areas) / rows["repeat"].nunique() / min(len(scored), 2)
+    positives, negatives = np.transpose(counts)
+    return auroc_interval(float(np.mean(areas)), positives, negatives, independent, cross_validated=cross_validated)
 
 
 def score_predictions(predictions: pd.DataFrame, classes: list[str], positive: str, *, seed: int = 0) -> pd.DataFrame:
     """`metric`, `value`, `low`, `high` for one model's predictions: `patient_id`, `fold`, `label`, `p_<class>`.
 
-    The interval is the central 95 % over resamples of the patients within each class. A patient drawn twice counts
-    twice in every repeat, so repeats do not narrow it.
+    The Brier score and the calibration error are those of `calibrated_<class>`, if given. Except for the AUROC, the
+    interval is the central 95 % over resamples of the patients within each class. A patient drawn twice counts twice
+    in every repeat, so repeats do not narrow it.
     """
     rows = per_patient(predictions, classes).fillna({"fold": ""})
     rows = rows if "repeat" in rows else rows.assign(repeat=0)
     labels, p = rows["label"].map(classes.index).to_numpy(), rows[probability_columns(classes)].to_numpy()
+    calibrated = rows[calibrated_columns(classes)].to_numpy() if calibrated_columns(classes)[0] in rows else p
     _, first, patient = np.unique(rows["patient_id"].to_numpy(str), return_index=True, return_inverse=True)
     scored = [classes.index(positive)] if len(classes) == 2 else np.unique(labels).tolist()
-    parts = {True: rows.groupby(["repeat", "fold"]).indices.values(), False: rows.groupby("repeat").indices.values()}
+    folds, repeats = (list(rows.groupby(keys).indices.values()) for keys in (["repeat", "fold"], "repeat"))
 
-    def evaluate(counts: np.ndarray) -> np.ndarray:
+    def evaluate(name: str, counts: np.ndarray) -> np.ndarray:
+        probabilities = calibrated if name in CALIBRATION_METRICS else p
         with np.errstate(invalid="ignore", divide="ignore"):
-            return np.array(
-                [
-                    np.ma.masked_invalid(
-                        [
-                            metric(labels[at], p[at], counts[:, patient[at]], scored)
-                            for at in parts[name in RANKING_METRICS]
-                        ]
-                    )
-                    .mean(axis=0)
-                    .filled(np.nan)
-                    for name, metric in METRICS.items()
-                ]
-            )
+            scores = [
+                METRICS[name](labels[part], probabilities[part], counts[:, patient[part]], scored)
+                for part in (folds if name in RANKING_METRICS else repeats)
+            ]
+        return np.ma.masked_invalid(scores).mean(axis=0).filled(np.nan)
 
-    random = np.random.default_rng(seed)
-    draws = np.hstack(
-        [evaluate(resample_counts(labels[first], DRAWS_AT_ONCE, random)) for _ in range(DRAWS // DRAWS_AT_ONCE)]
-    )
-    low, high = pd.DataFrame(draws.T).quantile([0.025, 0.975]).to_numpy()
+    random, resampled = np.random.default_rng(seed), [name for name in METRICS if name != "auroc"]
+    chunks = (resample_counts(labels[first], DRAWS_AT_ONCE, random) for _ in range(DRAWS // DRAWS_AT_ONCE))
+    draws = pd.concat(pd.DataFrame({name: evaluate(name, counts) for name in resampled}) for counts in chunks)
+    estimates = {"auroc": auroc_estimate(predictions, classes, scored)}
+    for name in resampled:
+        estimates[name] = Estimate(evaluate(name, np.ones((1, len(first))))[0], *draws[name].quantile([0.025, 0.975]))
     return pd.DataFrame(
-        {"metric": list(METRICS), "value": evaluate(np.ones((1, len(first))))[:, 0], "low": low, "high": high}
+        [(name, *estimate) for name, estimate in estimates.items()], columns=["metric", *Estimate._fields]
     )
 
 

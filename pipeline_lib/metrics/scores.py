@@ -69,6 +69,7 @@ METRICS: dict[str, Metric] = {
     "brier": _brier,
     "calibration_error": _calibration_error,
 }
+CALIBRATION_METRICS = ("brier", "calibration_error")
 RANKING_METRICS = ("auroc", "auprc")
 """Folds' models have their own scales, so these are taken within each fold and then averaged."""
 

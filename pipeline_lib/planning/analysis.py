@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pipeline_lib.planning.concepts import ConceptPlan
 from pipeline_lib.planning.training import TrainingPlan
-from pipeline_lib.steps.analysis import Audit, CohortStep, ExplainStep, Patient, Reporting, Scoring, Views
+from pipeline_lib.steps.analysis import CohortStep, Explaining, ExplainStep, Patient, Reporting, Scoring, Views
 from pipeline_lib.steps.base import Step
 from pipeline_lib.study.settings.analysis import ExplainSettings
 from pipeline_lib.study.validation import class_named, has_survival
@@ -57,27 +57,31 @@ class AnalysisPlan:
 
     def _add_explain(self) -> None:
         explain, audits = self.config.explain, []
-        sites = {sample.slide_id: sample.site for sample in self.training.usable}
         for model in self.models:
             self.steps[f"heatmaps/{model}"] = self._step(Scoring, [model], [], explain.with_only("faithfulness_slides"))
             for name in self.maps:
                 checks = explain.with_only("shuffles", "resamples", "check_patches")
                 self.steps[f"sub_bags/{model}/{name}"] = self._step(Scoring, [model], [name], checks, positive=None)
                 audits.append(f"audits/{model}/{name}")
-                self.steps[audits[-1]] = self._step(
-                    Audit,
-                    [model],
-                    [name],
-                    explain.with_only("benign", "transfers"),
-                    after=[f"heatmaps/{model}", f"sub_bags/{model}/{name}"],
-                    sites=sites,
-                )
-        self.steps["steps/explain"] = self._step(ExplainStep, self.models, self.maps, explain, after=audits)
+                scored = [f"heatmaps/{model}", f"sub_bags/{model}/{name}"]
+                transfers = explain.with_only("benign", "transfers")
+                self.steps[audits[-1]] = self._step(ExplainStep, [model], [name], transfers, after=scored)
+        classes, positive = self.training.classes, self.training.positive
+        every_class = len(classes) > 2 and self.config.positive is None
+        self.steps["steps/explain"] = self._step(
+            Explaining,
+            self.models,
+            self.maps,
+            explain,
+            after=[*audits, "steps/train"],
+            targets=[name for name in classes if every_class or name == positive],
+        )
 
     def _add_cohort(self) -> None:
         training, cohort = self.training, self.config.cohort
         patients = [
             Patient(
+                slide_id=sample.slide_id,
                 patient_id=sample.patient_id,
                 label=sample.label,
                 site=sample.site,

@@ -136,6 +136,7 @@ class ConceptPlan:
             settings=self.config.concepts,
             fits=self.fits,
             clusters=clusters,
+            sites={sample.slide_id: (sample.patient_id, sample.site) for sample in self.usable if sample.site},
             labels={sample.slide_id: sample.label for sample in self.usable},
         )
         self.steps["steps/overlays"] = Overlays(

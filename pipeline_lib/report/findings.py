@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline_lib.explain.formulas import parse_formula
+from pipeline_lib.cohort.analysis import COMPOSITION
+from pipeline_lib.explain.audit import CONFIRMED, SUSPECTED
+from pipeline_lib.explain.headline import EXPLAINS, GUESSING
 from pipeline_lib.features.backbones import backbone_for
 from pipeline_lib.metrics.sites import site_warning
 from pipeline_lib.report.results import Results
 from pipeline_lib.study.errors import listing
 from pipeline_lib.study.settings.training import title_of
 
-SIGNIFICANT, MIRRORS_FROM, MANY, WEAK_RULE = 0.05, 0.5, 0.35, 0.5
+SIGNIFICANT, MIRRORS_FROM, MANY = 0.05, 0.5, 0.35
 ARTEFACTS = {
     "fold": "the fold that explained each patient",
     "site": "the site",
@@ -32,17 +34,14 @@ def p_text(p: float) -> str:
     return f"p = {p:.4f}" if 0.0495 <= p < 0.0505 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
 
 
-def headline_rule(results: Results, model: str, name: str) -> dict[str, Any] | None:
-    best = results.first("cohort_rules", model=model, map=name, label="all", cohort=None)
-    if best is None:
-        return None
-    folds = [row["rule"] for row in results.rows("fold_rules", model=model, map=name)]
-    return best | {
-        "words": parse_formula(best["rule"]).in_words(),
-        "at_chance": results.rules_at_chance(model, name),
-        "weak": best["mean_score"] < WEAK_RULE,
-        "folds": f"{folds.count(best['rule'])} of {len(folds)}",
-    }
+def headline_sentence(row: dict[str, Any]) -> str:
+    """For a row of `headlines`. Without a rule, it says why there is none."""
+    if row["verdict"] == GUESSING:
+        return f"No rule for “{row['target']}”: the model is not shown to be better than guessing."
+    if row["rule"] is None:
+        return f"These concepts do not explain its calls of “{row['target']}”: {row['reason']}."
+    says = "says" if row["verdict"] == EXPLAINS else "tends to say"
+    return f"It {says} “{row['target']}” when {row['in_words']}."
 
 
 def survival_sentence(row: dict[str, Any], positive: str) -> str:
@@ -55,28 +54,32 @@ def survival_sentence(row: dict[str, Any], positive: str) -> str:
         return f"“{positive}” patients show {outcome} the rest ({ratio}; log-rank {p_text(row['p_logrank'])})."
     p = row["p_permutation_adjusted"]
     verdict = (
-        "differs in survival more than its labels explain"
+        "differs in survival more than its labels and sites explain"
         if p < SIGNIFICANT
-        else "shows no significant difference in survival beyond its labels"
+        else "shows no significant difference in survival beyond its labels and sites"
     )
     return f"The “{positive}”-like group {verdict} (corrected permutation {p_text(p)}; {ratio})."
 
 
+def rule_based_tests(survival: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [row for row in survival if row["p_permutation_adjusted"] and not row["grouping"].startswith(COMPOSITION)]
+
+
 def for_the_terminal(results: Results) -> Iterator[str]:
     """The first screen in short. It follows the earlier stages' lines about the slides and the AUROC."""
-    for model, name in results.settings.pairs:
-        rule, who = headline_rule(results, model, name), f"{title_of(model)} on “{name}”"
-        if rule is None:
-            yield f"{who}: no slide has a rule."
+    for row in results.rows("headlines", cohort=None):
+        who = f"{title_of(row['model'])} on “{row['map']}”"
+        if row["rule"] is None:
+            yield f"{who}: {headline_sentence(row)}"
         else:
-            caveat = ", at chance level" if rule["at_chance"] else ", a weak fit" if rule["weak"] else ""
-            yield f"{who}: {rule['rule']} (alignment {rule['mean_score']:.2f}{caveat})."
+            fidelity = f"fidelity {row['fidelity']:.2f}, 95 % CI {row['low']:.2f} to {row['high']:.2f}"
+            yield f"{who}: {row['rule']} {row['verdict']} its calls of “{row['target']}” ({fidelity})."
     if concerns := attention(results):
         yield f"Needs attention: {len(concerns)} point{'s' * (len(concerns) > 1)} on the report's first screen."
 
 
 def attention(results: Results) -> list[Finding]:
-    return [*_slides(results), *_models(results), *_rules(results), *_groups(results)]
+    return [*_slides(results), *_concepts(results), *_models(results), *_rules(results), *_groups(results)]
 
 
 def _slides(results: Results) -> Iterator[Finding]:
@@ -100,6 +103,17 @@ def _slides(results: Results) -> Iterator[Finding]:
             )
 
 
+def _concepts(results: Results) -> Iterator[Finding]:
+    for name in results.settings.maps:
+        if rows := results.rows("concept_sites", map=name, from_one_site=True):
+            which = "; ".join(
+                f"{row['share']:.0%} of {row['concept']} from “{row['site']}”,"
+                f" which has {row['share_of_cohort']:.0%} of the patients"
+                for row in rows
+            )
+            yield Finding(f"Some concepts of “{name}” may be a site and not a tissue: {which}.", "concepts")
+
+
 def _models(results: Results) -> Iterator[Finding]:
     settings = results.settings
     for row in results.rows("sites"):
@@ -109,7 +123,7 @@ def _models(results: Results) -> Iterator[Finding]:
         if row["low"] is not None and row["low"] <= 0.5:
             where = f" on “{row['cohort']}”" if row["cohort"] else ""
             yield Finding(
-                f"{title_of(row['model'])} is not clearly better than guessing{where}, so its rules may mean little.",
+                f"{title_of(row['model'])} is not clearly better than guessing{where}.",
                 "models",
             )
     from_tcga = any(slide.startswith("TCGA-") for slide in results.manifest.slides)
@@ -126,23 +140,15 @@ def _rules(results: Results) -> Iterator[Finding]:
             yield Finding(
                 f"{single} of {len(reasons)} slides hold only one concept of “{name}”, so they have no rule.", "rules"
             )
-    for model, name in results.settings.pairs:
-        who, audited = f"{title_of(model)} on “{name}”", results.rows("shortcuts", model=model, map=name)
-        if results.rules_at_chance(model, name):
-            yield Finding(f"{who}: the rules are at chance level, no better than with shuffled concepts.", "rules")
-        for row in (row for row in audited if row["verdict"] == "confirmed"):
+    for row in results.rows("shortcuts"):
+        if row["verdict"] in (CONFIRMED, SUSPECTED):
             text = (
-                f"{who}: shortcut confirmed. Alone, {_flagged(row)} gives a positive call, and moving it flips "
-                f"{row['flips']} of {row['transfers']} negative slides, against {row['control_flips']} for the control."
+                f"{title_of(row['model'])} on “{row['map']}”: shortcut {row['verdict']}. {row['concept']} is listed as"
+                " benign, but raises a negative slide's probability by"
+                f" {row['probability_gain']:.2f} more when it comes from a positive slide than from a negative one"
+                f" ({row['transfers']} pairs, {p_text(row['p_transfer'])})."
             )
             yield Finding(text, "rules")
-        if suspected := [_flagged(row) for row in audited if row["verdict"] == "suspected"]:
-            text = f"{who}: suspected shortcut, not confirmed by transfer. Enough alone for a positive call:"
-            yield Finding(f"{text} {', '.join(suspected)}.", "rules")
-
-
-def _flagged(row: dict[str, Any]) -> str:
-    return f"{row['concept']} (on {row['suffices_in_positive']} of {row['positive_slides']} positive slides)"
 
 
 def _groups(results: Results) -> Iterator[Finding]:
@@ -150,7 +156,7 @@ def _groups(results: Results) -> Iterator[Finding]:
         rows = [
             row
             for row in results.rows("cluster_associations", column=column)
-            if (row["cramers_v"] or 0) >= MIRRORS_FROM and row["p"] < SIGNIFICANT
+            if row["model"] != COMPOSITION and (row["cramers_v"] or 0) >= MIRRORS_FROM and row["p"] < SIGNIFICANT
         ]
         if rows:
             which = "; ".join(f"{title_of(row['model'])} on “{row['map']}”, V = {row['cramers_v']:.2f}" for row in rows)

@@ -37,14 +37,21 @@ def _runs(corners: np.ndarray, side: int) -> np.ndarray:
     return shapely.box(x[starts], y[starts], x[np.r_[starts[1:], len(x)] - 1] + side, y[starts] + side)
 
 
-def heatmap_geojson(patches: Patches, relevance: Mapping[str, np.ndarray], origin: tuple[int, int]) -> dict[str, Any]:
+def heatmap_geojson(
+    patches: Patches,
+    relevance: Mapping[str, np.ndarray],
+    counterfactuals: Mapping[str, np.ndarray],
+    origin: tuple[int, int],
+) -> dict[str, Any]:
     """One tile per patch, measured by every model and coloured by the first."""
     shade = scaled(next(iter(relevance.values())))[:, None]
     colours = (255 + np.abs(shade) * (np.where(shade > 0, rgb(FOR), rgb(AGAINST)) - 255)).astype(int).tolist()
     rings = (
         patches.coords[:, None] - origin + patches.side * np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]])
     ).tolist()
-    names, values = [f"relevance {model}" for model in relevance], np.stack(list(relevance.values()), axis=1)
+    removed = [np.isin(np.arange(len(patches)), rows) for rows in counterfactuals.values()]
+    names = [*(f"relevance {model}" for model in relevance), *(f"counterfactual {model}" for model in counterfactuals)]
+    values = np.stack([*relevance.values(), *removed], axis=1)
     return qupath.collection(
         [
             qupath.feature(

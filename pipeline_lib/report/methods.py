@@ -46,7 +46,9 @@ class Methods:
         self.results, self.settings, self.manifest = results, results.settings, results.manifest
         self.references: list[str] = []
         parts = [self._features(), self._concepts()]
-        parts += [self._training(), self._explaining(), self._cohort()] if self.settings.models else []
+        parts += (
+            [self._training(), self._explaining(), self._headlines(), self._cohort()] if self.settings.models else []
+        )
         self.paragraphs = [*parts, f"The analysis used SlideLogic {__version__} with seed {self.settings.seed}."]
 
     def _cite(self, key: str) -> str:
@@ -121,30 +123,47 @@ class Methods:
         )
         refitted = self.results.tables["folds"]["refitted"]
         refit = (
-            " The chosen schedule was then repeated on the training and validation folds together, and that model was"
-            f" kept if its validation loss was no higher ({refitted.sum()} of {len(refitted)} models)."
+            " The chosen schedule was then repeated on the training and validation folds together. That model was kept"
+            f" unless its loss on the validation fold rose ({refitted.sum()} of {len(refitted)} were kept)."
         ) * train.refit
         return (
             f"We trained {' and '.join(descriptions)} on one bag per {train.bags} in {len(self.settings.folds)} {split}"
             f" folds grouped by {train.group_by}{f', repeated {train.repeats} times' * (train.repeats > 1)}. Each fold"
-            f" was tested once; the next one alone chose the epochs and a calibration temperature.{refit} Metrics are"
-            " per patient. AUROC and AUPRC are means over test folds, and 95 % intervals come from 2,000 bootstrap"
-            f" resamples of patients within each class.{external}"
+            f" was tested once; the next one alone chose the epochs and a calibration temperature.{refit} Classes"
+            " weighed equally in training and in calls, and probabilities were shifted to the prevalence of the"
+            " training folds. Metrics are per patient. AUROC and AUPRC are means over test folds. The AUROC’s 95 %"
+            " interval is a score interval with Newcombe’s variance, widened for cross-validation; the others come"
+            f" from 2,000 bootstrap resamples of patients within each class.{external}"
         )
 
     def _explaining(self) -> str:
-        own = self.settings.explain
-        values = f"{'Harsanyi dividends of the ' * (own.method == 'harsanyi')}{SCORES[own.score]}"
+        explain = self.settings.explain
+        values = f"{'Harsanyi dividends of the ' * (explain.method == 'harsanyi')}{SCORES[explain.score]}"
+        given = f", and {len(explain.queries)} given ones" if explain.queries else ""
         return (
             f"Each slide was explained by the model that held it out, with Symb-xMIL{self._cite('symb')}: the {values}"
             f" of “{self.settings.positive}” on every sub-bag of concepts was correlated with logical queries of up to"
-            f" {own.max_atoms} concepts, {'with' if own.negation else 'without'}"
-            f" negation{f', and {len(own.queries)} given ones' * bool(own.queries)}. Empty sub-bags were"
-            f" {'left out' if own.absent == 'drop' else 'scored 0'}. Across the cohort, slides counted"
-            f" {'by the range of their sub-bags’ probabilities' if own.weighting == 'movement' else 'equally'}. Rules"
-            f" were checked against {own.shuffles} shuffles of the concepts and {own.resamples} resamples of the"
-            f" patches. Heatmaps show layer-wise relevance{self._cite('xmil')} or, for pooling models, exact"
-            " contributions."
+            f" {explain.max_atoms} concepts, {'with' if explain.negation else 'without'} negation{given}. Empty"
+            f" sub-bags were {'left out' if explain.absent == 'drop' else 'scored 0'}. In the cohort, slides counted"
+            f" {'by the range of their sub-bags’ probabilities' if explain.weighting == 'movement' else 'equally'}."
+            f" Each slide’s rule was checked against {explain.shuffles} shuffles of the concepts and"
+            f" {explain.resamples} resamples of the patches. Heatmaps show layer-wise relevance{self._cite('xmil')} or,"
+            " for pooling models, exact contributions."
+        )
+
+    def _headlines(self) -> str:
+        text = (
+            "A model got a headline rule only if its AUROC’s interval lay above 0.5. The headline was the simplest rule"
+            " over the concepts’ shares that no larger rule beat by two or more standard errors in balanced agreement"
+            " with the model’s calls. Each of its concepts had to change the call when its amount was changed at a"
+            " constant bag size or, under a NOT, when it was replaced by another concept. Fidelity is that agreement"
+            " on each fold, for the rule that the other folds chose."
+        )
+        if self.results.tables["shortcuts"].empty:
+            return text
+        return text + (
+            " Each concept listed as benign was grafted onto negative slides from a positive and from a negative"
+            " donor, and the paired log-odds were compared by a one-sided Wilcoxon test."
         )
 
     def _cohort(self) -> str:
@@ -159,14 +178,16 @@ class Methods:
             f" {'standardised and ' * own.standardise}clustered by"
             f" {'k-means' if own.method == 'kmeans' else 'Ward’s linkage'}, with k"
             f" {f'= {own.k}' if own.k else 'chosen by silhouette'}. Clusters with {share} “{self.settings.positive}”"
-            f" patients formed the “{self.settings.positive}”-like group."
+            f" patients formed the “{self.settings.positive}”-like group. A model no better than guessing"
+            " gave no groups. For comparison, patients were clustered in the same way by their concepts’ shares."
         )
         if self.results.tables["survival"].empty:
             return text
         return text + (
             " In an exploratory analysis, survival was compared by Kaplan–Meier curves, the log-rank test and Cox"
             f" regression{self._cite('lifelines')}, and against {own.permutations:,} random groups of the same label"
-            f" composition ({'two-sided' if own.direction == 'two-sided' else f'one-sided, {own.direction}'};"
+            f" and site composition"
+            f" ({'two-sided' if own.direction == 'two-sided' else f'one-sided, {own.direction}'};"
             " Holm-corrected over models and maps)."
         )
 

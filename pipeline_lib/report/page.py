@@ -131,11 +131,14 @@ def _data(results: Results, icons: dict[str, str]) -> dict[str, Any]:
             "rejected": {cause: count for cause, count in rejected.items() if count},
             "file": file_name(slide),
             "p": {},
+            "calls": {},
             "rules": [],
             "thumbnail": icons.get(slide) if len(icons) <= MOST_ICONS or row["status"] != "ok" else None,
         }
     for row in results.rows("predictions", repeat=0):
-        slides[row["slide_id"]]["p"][row["model"]] = round(row[f"p_{settings.positive}"], 4)
+        slides[row["slide_id"]]["p"][row["model"]] = round(row[f"calibrated_{settings.positive}"], 4)
+    for row in results.rows("counterfactuals"):
+        slides[row["slide_id"]]["calls"][row["model"]] = [row["call"], row.get("patches")]
     for row in results.rows("rules"):  # in the order of settings.pairs
         scores = (None if row[name] is None else round(row[name], 3) for name in ("score", "stability"))
         slides[row["slide_id"]]["rules"].append([row["rule"], *scores, row["at_chance"], row["reason"]])

@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from scipy.stats import binomtest
 
-from pipeline_lib.explain.alignment import CHANCE
 from pipeline_lib.plots.colours import categorical, concept_colours
 from pipeline_lib.steps.analysis import Reporting
 from pipeline_lib.steps.manifest import Manifest
@@ -45,9 +43,3 @@ class Results:
     def grouping(self, model: str, name: str) -> dict[str, Any]:
         (row,) = self.rows("groupings", model=model, map=name)
         return row
-
-    def rules_at_chance(self, model: str, name: str) -> bool:
-        """No more slides beat their shuffles than luck allows. One small slide's test is weak; many are not."""
-        tested = [row["at_chance"] for row in self.rows("rules", model=model, map=name, cohort=None)]
-        passed, count = tested.count(False), len(tested) - tested.count(None)
-        return count > 0 and binomtest(passed, count, CHANCE, "greater").pvalue >= CHANCE

@@ -104,7 +104,8 @@ class _SlideViews:
             view["coords"] = _packed(patches.coords, "<i4")
             if heatmaps and self.settings.geojson:
                 relevance = {model: heatmap.arrays["relevance"] for model, heatmap in heatmaps.items()}
-                tiles = heatmap_geojson(patches, relevance, self.manifest.frame(slide).bounds_origin)
+                removed = {model: heatmap.arrays["counterfactual"] for model, heatmap in heatmaps.items()}
+                tiles = heatmap_geojson(patches, relevance, removed, self.manifest.frame(slide).bounds_origin)
                 write_json(self.publication.file("heatmaps_qupath", f"{file_name(slide)}.geojson"), tiles)
         return view
 

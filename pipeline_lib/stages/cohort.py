@@ -7,21 +7,33 @@ import pandas as pd
 from pipeline_lib.cohort.analysis import SURVIVAL_COLUMNS, CohortAnalysis, Symbolic
 from pipeline_lib.cohort.associations import typed
 from pipeline_lib.cohort.patients import absent_concepts, patient_table, patient_vectors
+from pipeline_lib.concepts.tables import patient_shares
+from pipeline_lib.explain.headline import GUESSING
 from pipeline_lib.explain.stored import read_vectors
 from pipeline_lib.steps.analysis import CohortStep
 from pipeline_lib.tables.writing import load_tables, publish_tables, save_tables
 
 
-def group_patients(*, settings: CohortStep, rules: Path, vectors: Path, tables: Path, results: Path) -> None:
+def group_patients(
+    *, settings: CohortStep, concepts: Path, rules: Path, vectors: Path, tables: Path, results: Path
+) -> None:
     if not settings.pairs:  # the study has no labels
         save_tables(tables, {})
         return
-    all_rules, positive = load_tables(rules)["rules"], str(settings.positive)
-    slides = pd.DataFrame([row.model_dump(exclude={"covariates"}) for row in settings.patients])
+    explained, positive = load_tables(rules), str(settings.positive)
+    all_rules, headlines = explained["rules"], explained["headlines"]
+    slides = pd.DataFrame([row.model_dump(exclude={"slide_id", "covariates"}) for row in settings.patients])
     patients = patient_table(slides, positive).assign(fold=all_rules.groupby("patient_id")["fold"].first())
     analysis = CohortAnalysis(patients, _covariates(settings, patients), positive, settings.cohort, settings.seed)
     analysis.add_label()
+    patient_of = {row.slide_id: row.patient_id for row in settings.patients}
+    for name, patches in load_tables(concepts)["concepts"].groupby("map", sort=False):
+        analysis.add_composition(name, patient_shares(patches, patient_of))
+    guessing = set(headlines[(headlines["verdict"] == GUESSING) & (headlines["target"] == positive)]["model"])
     for model, name in settings.pairs:
+        if model in guessing:
+            analysis.add_without_groups(model, name, "the model is not shown to be better than guessing")
+            continue
         pair_rules = all_rules[(all_rules["model"] == model) & (all_rules["map"] == name)]
         stored = read_vectors(vectors, model, name)
         means = patient_vectors(pair_rules, stored.values, stored.queries).iloc[:, stored.simplest_first]

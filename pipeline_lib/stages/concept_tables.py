@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline_lib.concepts.maps import ConceptMap, Fit, among, read_maps
-from pipeline_lib.concepts.tables import concept_tables
+from pipeline_lib.concepts.tables import concept_tables, site_table
 from pipeline_lib.steps.concepts import ClustersToSave, ConceptTables, SavedClusters
 from pipeline_lib.steps.inputs import by_undigested_name
 from pipeline_lib.study.errors import listing, refuse, suggestion
@@ -21,6 +21,8 @@ def tabulate_concepts(
     for name, places in settings.clusters.items():
         _save_clusters(name, settings.fits[name], fitted[name], places)
     made = concept_tables(concept_maps, settings.labels, {name: fit.scores for name, fit in fitted.items()})
+    if settings.sites:
+        made["concept_sites"] = site_table(made["concepts"], settings.sites)
     for name, slide, reason in made["concepts_missing"].itertuples(index=False):
         logging.warning('concepts.%s: slide "%s" has no concepts: %s.', name, slide, reason)
     publish_tables(results, "concepts", made)

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from pipeline_lib.metrics.intervals import probability_columns
+from pipeline_lib.metrics.calibration import at_prevalence
+from pipeline_lib.metrics.intervals import calibrated_columns, probability_columns
 from pipeline_lib.metrics.sites import site_auroc, site_warning
 from pipeline_lib.metrics.tables import fold_scores, metrics_table
 from pipeline_lib.stages.held_out import FoldModels
@@ -66,10 +67,13 @@ def _tables(
 
 def _predictions(settings: Evaluation, models: FoldModels, model: str, logits: Mapping[str, Sequence[float]]) -> Rows:
     split, rows = models.split, []
+    patients = pd.DataFrame([member.model_dump() for member in split.slides.values()]).drop_duplicates()
+    counts = pd.crosstab(patients["fold"], patients["label"])[split.classes].to_numpy()
     for slide, slide_logits in logits.items():
         case = settings.by_id[slide]
         folds = models.folds_for(case)
         probabilities = softmax(np.asarray(slide_logits, float))
+        seen = counts.sum(axis=0) - (counts[folds[0]] if case.follows else 0)
         rows.append(
             {
                 "model": model,
@@ -80,6 +84,7 @@ def _predictions(settings: Evaluation, models: FoldModels, model: str, logits: M
                 **dict(zip(probability_columns(split.classes), probabilities)),
                 "cohort": case.cohort,
                 "repeat": split.repeat,
+                **dict(zip(calibrated_columns(split.classes), at_prevalence(probabilities, seen))),
             }
         )
     return rows

@@ -2,13 +2,17 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 
-from pipeline_lib.concepts.maps import ConceptMap
+from pipeline_lib.concepts.maps import ConceptMap, among
 from pipeline_lib.explain import audit, scoring
+from pipeline_lib.explain.amounts import probe_amounts
+from pipeline_lib.explain.counterfactuals import counterfactual
 from pipeline_lib.explain.faithfulness import faithfulness
 from pipeline_lib.explain.prototypes import prototype_matrix
 from pipeline_lib.explain.queries import check_concept_count
+from pipeline_lib.explain.scores import scalar
 from pipeline_lib.explain.stored import DROPPING, Heatmap, StoredHeatmaps, StoredScores, write_heatmaps, write_scores
 from pipeline_lib.features.device import choose_device
 from pipeline_lib.models.base import MILModel
@@ -16,14 +20,16 @@ from pipeline_lib.models.protomil import ProtoMIL
 from pipeline_lib.stages.bags import BagSource
 from pipeline_lib.stages.held_out import FoldModels
 from pipeline_lib.stages.progress import with_progress
-from pipeline_lib.steps.analysis import Audit, ExplainStep, Scoring
+from pipeline_lib.steps.analysis import ExplainStep, Scoring
 from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.steps.training import Split
 from pipeline_lib.storage.files import seed_of, write_json
 from pipeline_lib.study.errors import StudyError
-from pipeline_lib.tables.writing import Rows
 from pipeline_lib.training.bags import Instances
 from pipeline_lib.training.inference import tokens_of
+
+MOST_PROBED_SLIDES = 600
+"""More would narrow no interval that matters."""
 
 
 def _instances(settings: ExplainStep, manifest: Manifest, model: MILModel, slide: str) -> Instances:
@@ -47,14 +53,20 @@ def score_sub_bags(
         check_concept_count(concept_map.names)
     except StudyError as error:
         raise StudyError(f"config, concepts.{name}: {error}") from None
-    scored = {}
+    scored, probes = {}, {}
+    probed = set(sorted(folds.slides, key=lambda slide: seed_of(settings.seed, slide))[:MOST_PROBED_SLIDES])
     for slide in with_progress(manifest.shard(shard, settings.shards), f"Sub-bags of {model} on {name}"):
         ensemble = models.for_slide(settings.by_id[slide])
         instances = _instances(settings, manifest, ensemble[0], slide)
-        scorers = [scoring.own_scorer(member, tokens_of(member, instances)) for member in ensemble]
+        members = [(member, tokens_of(member, instances)) for member in ensemble]
+        scorers = [scoring.own_scorer(member, tokens) for member, tokens in members]
         seed = seed_of(settings.seed, slide)
         scored[slide] = scoring.score_sub_bags(scorers, concept_map[slide], settings.explain, seed=seed)
-    write_scores(scores, scored)
+        if slide in probed:
+            probes[slide] = probe_amounts(
+                members, concept_map[slide], patches=settings.explain.check_patches // 2, seed=seed
+            )
+    write_scores(scores, scored, probes)
 
 
 @torch.no_grad()
@@ -76,25 +88,31 @@ def draw_heatmaps(
         case = settings.by_id[slide]
         ensemble = models.for_slide(case)
         instances = _instances(settings, manifest, ensemble[0], slide)
-        tokens = [tokens_of(member, instances) for member in ensemble]
-        logits = scoring.ensemble_logits([member.pool(own[None])[0] for member, own in zip(ensemble, tokens)])
-        relevance = torch.stack([member.relevance(own, target) for member, own in zip(ensemble, tokens)]).mean(0)
-        arrays = {"relevance": relevance.cpu().numpy()}
-        if isinstance(ensemble[0], ProtoMIL):
-            arrays |= prototype_matrix(ensemble[0], instances, tokens[0])
+        members = [(member, tokens_of(member, instances)) for member in ensemble]
+        logits = scoring.ensemble_logits([member.pool(tokens[None])[0] for member, tokens in members])
+        call, relevance = int(logits.argmax()), _relevance(members, target)
+        for_call = relevance if call == target else -relevance if len(logits) == 2 else _relevance(members, call)
+        arrays = {"relevance": relevance, "counterfactual": counterfactual(members, for_call, call)}
+        first, tokens = members[0]
+        if isinstance(first, ProtoMIL):
+            arrays |= prototype_matrix(first, instances, tokens)
         # As in xMIL, dropping is scored on correctly classified slides.
-        if left_to_test and case.cross_validated and case.label == settings.positive and logits.argmax() == target:
-            curves = faithfulness(ensemble[0], tokens[0], target, seed=seed_of(slide))
+        if left_to_test and case.cross_validated and case.label == settings.positive and call == target:
+            curves = faithfulness(first, tokens, target, seed=seed_of(slide))
             arrays |= {f"{DROPPING}{order}": curve for order, curve in curves.items()}
             left_to_test -= 1
         drawn[slide] = Heatmap(logits.tolist(), models.folds_for(case)[0], arrays)
     write_heatmaps(heatmaps, drawn)
 
 
+def _relevance(members: list[tuple[MILModel, torch.Tensor]], target: int) -> np.ndarray:
+    return torch.stack([member.relevance(tokens, target) for member, tokens in members]).mean(0).cpu().numpy()
+
+
 @torch.no_grad()
 def audit_shortcuts(
     *,
-    settings: Audit,
+    settings: ExplainStep,
     manifest: Manifest,
     folds: Split,
     checkpoints: list[Path],
@@ -108,25 +126,22 @@ def audit_shortcuts(
     target = folds.classes.index(str(settings.positive))
     subjects = _subjects(settings, folds, concept_map, StoredScores(scores), StoredHeatmaps(heatmaps))
 
-    def grafted(recipient: audit.Subject, donor: audit.Subject, concept: str) -> tuple[float, bool]:
+    def graft(recipient: audit.Subject, donor: audit.Subject, concept: str, count: int) -> audit.Graft:
         (model,) = models.for_slide(settings.by_id[recipient.slide_id])
-        models.require_unseen(folds.slides[recipient.slide_id].fold, settings.by_id[donor.slide_id])
-        recipient_tokens = tokens_of(model, _instances(settings, manifest, model, recipient.slide_id))
-        donor_tokens = tokens_of(model, _instances(settings, manifest, model, donor.slide_id))
-        moved = torch.from_numpy(concept_map[donor.slide_id].codes == concept_map.names.index(concept))
-        logits = model.pool(torch.cat([recipient_tokens, donor_tokens[moved]])[None])[0]
-        return logits.softmax(0)[target].item(), logits.argmax().item() == target
+        models.require_unseen(recipient.fold, settings.by_id[donor.slide_id])
+        rows = np.flatnonzero(concept_map[donor.slide_id].codes == concept_map.names.index(concept))
+        rows = np.sort(np.random.default_rng(seed_of(settings.seed, donor.slide_id)).choice(rows, count, replace=False))
+        moved = tokens_of(model, _instances(settings, manifest, model, donor.slide_id)[rows])
+        own = tokens_of(model, _instances(settings, manifest, model, recipient.slide_id))
+        logits = model.pool(torch.cat([own, moved])[None])[0].cpu().numpy()
+        return audit.Graft(float(scalar(logits, target, "log_odds")), bool(logits.argmax() == target))
 
-    rows: dict[str, Rows] = {"shortcuts": [], "transfers": []}
-    for concept, why in audit.suspects(subjects, concept_map.names, settings.explain.benign).items():
-        transfers = audit.transfer(subjects, concept, grafted, most=settings.explain.transfers, seed=settings.seed)
-        rows["shortcuts"].append(audit.verdict(subjects, concept, transfers) | {"audited_because": why})
-        rows["transfers"] += transfers
-    write_json(verdicts, rows)
+    benign = among(concept_map.names, settings.explain.benign)
+    write_json(verdicts, audit.audit(subjects, benign, graft, most=settings.explain.transfers, seed=settings.seed))
 
 
 def _subjects(
-    settings: Audit, split: Split, concepts: ConceptMap, scores: StoredScores, heatmaps: StoredHeatmaps
+    settings: ExplainStep, split: Split, concepts: ConceptMap, scores: StoredScores, heatmaps: StoredHeatmaps
 ) -> list[audit.Subject]:
     target, subjects = split.classes.index(str(settings.positive)), []
     for slide, member in split.slides.items():
@@ -136,8 +151,7 @@ def _subjects(
             audit.Subject(
                 slide_id=slide,
                 patient_id=member.patient_id,
-                fold=split.folds[member.fold],
-                site=settings.sites[slide],
+                fold=member.fold,
                 positive=member.label == settings.positive,
                 called_positive=heatmaps.call(slide) == target,
                 patches=concepts.counts(slide),

@@ -8,20 +8,23 @@ import pandas as pd
 
 from pipeline_lib.concepts.maps import ConceptMap, among, read_maps
 from pipeline_lib.explain.alignment import Aligner
+from pipeline_lib.explain.audit import NO_EVIDENCE
 from pipeline_lib.explain.cohort_tables import cohort_rankings, concept_summary, fold_rules, model_agreement
 from pipeline_lib.explain.formulas import parse_formula
 from pipeline_lib.explain.model_tables import dropping_tables, prototype_rows
 from pipeline_lib.explain.queries import QuerySpace
 from pipeline_lib.explain.stored import StoredHeatmaps, StoredScores, write_vectors
 from pipeline_lib.explain.tables import concept_effects, pair_effects, sub_bag_rows
+from pipeline_lib.stages.headlines import ENDPOINT, beats_guessing, counterfactual_rows, headlines
 from pipeline_lib.stages.held_out import FoldModels
-from pipeline_lib.steps.analysis import ExplainStep
+from pipeline_lib.steps.analysis import Explaining, ExplainStep
 from pipeline_lib.steps.inputs import by_name, by_pair, by_undigested_name
+from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.steps.training import Split
 from pipeline_lib.storage.files import read_json
 from pipeline_lib.study.errors import listing, refuse, suggestion
 from pipeline_lib.study.settings.analysis import ExplainSettings
-from pipeline_lib.tables.writing import Rows, Tables, publish_tables, save_tables
+from pipeline_lib.tables.writing import Rows, Tables, load_tables, publish_tables, save_tables
 
 COHORT_RULE_COLUMNS = [
     *("model", "map", "label", "rule", "mean_score", "low", "high"),
@@ -33,7 +36,9 @@ PER_SUB_BAG = {"sub_bags": sub_bag_rows, "concept_effects": concept_effects, "in
 
 def find_rules(
     *,
-    settings: ExplainStep,
+    settings: Explaining,
+    manifest: Manifest,
+    trained: Path,
     folds: Split | None,
     checkpoints: list[Path],
     concepts: list[Path],
@@ -51,19 +56,29 @@ def find_rules(
     maps = read_maps(concepts)
     spaces = _query_spaces(settings.explain, maps)
     rows: dict[str, Rows] = defaultdict(list)
-    symbolic = {}
+    symbolic, predictions = {}, load_tables(trained)["predictions"]
+    stored_heatmaps = {model: StoredHeatmaps(shards) for model, shards in by_name(heatmaps).items()}
     for (model, name), shards in by_pair(scores).items():
-        pair_rows, symbolic[model, name] = _explain_slides(settings, folds, StoredScores(shards), spaces[name])
+        stored = StoredScores(shards)
+        pair_rows, symbolic[model, name] = _explain_slides(settings, folds, stored, spaces[name])
+        better = {target: beats_guessing(predictions, model, folds.classes, target) for target in settings.targets}
+        pair_rows |= headlines(settings, manifest, folds, maps[name], stored, stored_heatmaps[model], better)
         (audit,) = by_pair(verdicts)[model, name]
-        for table, table_rows in (pair_rows | read_json(audit)).items():
+        pair_rows |= read_json(audit)
+        if not better[str(settings.positive)]:  # a model that has learnt nothing has learnt no shortcut
+            pair_rows["shortcuts"] = [row | {"verdict": NO_EVIDENCE} for row in pair_rows["shortcuts"]]
+        for table, table_rows in pair_rows.items():
             rows[table] += [{"model": model, "map": name} | row for row in table_rows]
     for model, paths in by_undigested_name(checkpoints).items():
+        removals = counterfactual_rows(manifest, folds.classes, stored_heatmaps[model], maps)
+        rows["counterfactuals"] += [{"model": model} | row for row in removals]
         for fold, record in zip(folds.folds, FoldModels(folds, paths).records):
             rows["prototypes"] += [{"model": model, "fold": fold} | row for row in prototype_rows(record, maps)]
 
     made = {table: pd.DataFrame(table_rows) for table, table_rows in rows.items()}
     made["model_agreement"] = model_agreement(made["rules"], symbolic)
-    made |= dropping_tables({model: StoredHeatmaps(shards) for model, shards in by_name(heatmaps).items()})
+    made |= dropping_tables(stored_heatmaps)
+    made["headlines"].insert(0, "endpoint", ENDPOINT)
     if rows["concept_effects"]:
         labels = {slide: member.label for slide, member in folds.slides.items()}
         made["concept_summary"] = concept_summary(made["concept_effects"], labels)

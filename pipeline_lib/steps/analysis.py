@@ -19,6 +19,7 @@ class ExplainStep(ModelsStep, MapsStep):
     explain: ExplainSettings
     positive: str | None
     seed: int
+    version: int = 2
 
     outdates: ClassVar[tuple[str, ...]] = AFTER_EXPLAIN
 
@@ -32,13 +33,15 @@ class Scoring(ExplainStep):
     forced_by = frozenset({"explain"})
 
 
-class Audit(ExplainStep):
-    sites: dict[str, str | None]
+class Explaining(ExplainStep):
+    targets: list[str]
+    """The classes that get a headline."""
 
 
 class Patient(Record):
     """One row for each of a patient's slides."""
 
+    slide_id: str
     patient_id: str
     label: str | None
     site: str | None

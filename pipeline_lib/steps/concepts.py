@@ -111,6 +111,8 @@ class ConceptTables(MapsStep):
     fits: dict[str, str]
     clusters: dict[str, ClustersToSave]
     labels: dict[str, str | None]
+    sites: dict[str, tuple[str, str]]
+    """The patient and the site of each slide that has one."""
 
     outdates = AFTER_CONCEPTS
 

@@ -52,6 +52,7 @@ class Training(Step):
     patient_bags: bool
     patch_size: int
     seed: int
+    version: int = 2
 
     forced_by = FEATURE_RULES | {"split", "train", "train_fold"}
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pipeline_lib.metrics.calibration import fit_temperature
 from pipeline_lib.models.base import MILModel, Shapes
 from pipeline_lib.models.catalogue import build_model
 from pipeline_lib.models.protomil import ProtoMIL
@@ -17,6 +18,7 @@ from pipeline_lib.study.settings.training import ModelSettings
 from pipeline_lib.training import prototypes
 from pipeline_lib.training.bags import Bag
 from pipeline_lib.training.discriminative import initialise_detectors
+from pipeline_lib.training.inference import predict
 from pipeline_lib.training.trainer import Phase, Trainer
 
 STANDARDISE_ON_VALUES = 2**24
@@ -54,15 +56,20 @@ def fit(
     assert best is not None
     first, scores = best
     record = {name: first.state[name] for name in ("history", "choices", "seconds")} | first.state["notes"]
-    record |= {"validation": scores, "search": tried, "loading_seconds": first.loading_seconds, "refitted": False}
+    record |= {"search": tried, "loading_seconds": first.loading_seconds, "refitted": False}
+    model = first.model
+    temperature = fit_temperature(predict(model, first.validation), np.array([bag.label for bag in validation]))
+    record["validation"] = scores | {"temperature": temperature}
     if refit:
         second = run(
             first.settings, [*training, *validation], resume=resume and resume / "refit.pt", replay=record["choices"]
         )
-        # Doing worse on bags that it has seen than the first did on them unseen, it has not found the signal in time.
+        # This only catches a collapse: doing worse on bags that it has seen than the first did on them unseen.
         if second.validate()["validation_loss"] <= scores["validation_loss"]:
-            return Fitted(second.model, record | second.state["notes"] | {"refitted": True})
-    return Fitted(first.model, record)
+            model, record = second.model, record | second.state["notes"] | {"refitted": True}
+    for parameter in model.head.parameters():
+        parameter.div_(temperature)
+    return Fitted(model, record)
 
 
 def _run(

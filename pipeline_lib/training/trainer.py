@@ -87,10 +87,6 @@ class Trainer:
             self.state |= {"step": self.state["step"] + 1, "phase": None}
             self._save()
         self.model.eval().requires_grad_(False)
-        if not self.replay:
-            self.state["choices"]["temperature"] = self.validate()["temperature"]
-        for parameter in self.model.head.parameters():
-            parameter.div_(self.state["choices"]["temperature"])
 
     def validate(self, model: MILModel | None = None, bags: Sequence[Bag] | None = None) -> dict[str, float]:
         """The AUROC, and the class-balanced loss by which all choices are made. `bags` hold tokens.
@@ -105,7 +101,7 @@ class Trainer:
             raise StudyError("Training diverged: the validation loss is not a number. Lower the learning_rate.")
         best = losses.argmin()
         scores = {"validation_loss": losses[best], "validation_auroc": auroc(labels, np.exp(log_p[best]))}
-        return {name: float(value) for name, value in (scores | {"temperature": TEMPERATURES[best]}).items()}
+        return {name: float(value) for name, value in scores.items()}
 
     def _train(self, phase: Phase) -> None:
         model, choosing = self.model, not self.replay

@@ -137,3 +137,17 @@ def test_real_hpv_survival_equals_the_reference(data):
     assert [result[name] for name in ("patients", "events", "hazard_ratio", "z", "p_logrank")] == pytest.approx(
         [396, 185, 0.6236, -1.639, 0.0980], abs=5e-4
     )
+
+
+def test_groups_that_only_mirror_sites_with_other_survival_are_no_finding():
+    random, sites = np.random.default_rng(0), np.arange(200) // 100
+    in_first_group = random.random(200) < np.where(sites, 0.1, 0.9)
+    table = pd.DataFrame({"time": random.exponential(np.where(sites, 9, 1)), "event": 1, "cohort": None, "fold": "0"})
+    table["label"] = np.where(random.random(200) < np.where(in_first_group, 0.8, 0.2), "b", "a")
+    vectors, rows = pd.DataFrame(random.normal(size=(200, 2)) + 20 * in_first_group[:, None], columns=list("xy")), []
+    for site in (None, sites.astype(str)):
+        analysis = CohortAnalysis(table.assign(site=site), pd.DataFrame(), "b", CohortSettings(permutations=199))
+        analysis.add_symbolic(Symbolic("m", "c", vectors, ["x"], pd.Series("none", table.index)))
+        rows.append(analysis.tables()["survival"].iloc[0])
+    assert rows[0]["p_permutation"] <= 0.01 < 0.05 < rows[1]["p_permutation"]
+    assert np.isnan(rows[1]["p_cox_one_sided"])

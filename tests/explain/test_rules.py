@@ -1,5 +1,7 @@
 import itertools
+import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -136,22 +138,51 @@ def test_bad_formulas(text):
 
 
 @given(st.lists(st.floats(-9, 9), min_size=15, max_size=15).map(np.array))
-def test_shapley_values_and_interactions_follow_their_definitions(values):
+def test_shapley_values_and_interactions_follow_their_definitions_without_the_empty_bag(values):
     def worth(players):
-        return np.r_[0, values][sum(2**each for each in players)]
+        return values[sum(2**each for each in players) - 1]
+
+    def gain(order, player):
+        return worth(order[: order.index(player) + 1]) - worth(order[: order.index(player)])
 
     orders = list(itertools.permutations(range(4)))
-    expected = [
-        np.mean([worth(order[: order.index(one) + 1]) - worth(order[: order.index(one)]) for order in orders])
-        for one in range(4)
-    ]
+    expected = [np.mean([gain(order, one) for order in orders if order[0] != one]) for one in range(4)]
     assert shapley_values(values) == pytest.approx(expected, abs=1e-9)
-    rests = {(): 1 / 3, (2,): 1 / 6, (3,): 1 / 6, (2, 3): 1 / 3}
+    rests = {(2,): 1 / 4, (3,): 1 / 4, (2, 3): 1 / 2}
     pair = sum(
         weight * (worth((*rest, 0, 1)) - worth((*rest, 0)) - worth((*rest, 1)) + worth(rest))
         for rest, weight in rests.items()
     )
     assert interactions(values)[0, 1] == pytest.approx(pair, abs=1e-9)
+
+
+def test_a_constant_model_has_no_effects():
+    constant = np.full(7, -3.0)
+    assert [*shapley_values(constant), *interactions(constant).values()] == pytest.approx([0] * 6)
+
+
+def test_the_papers_conventions_give_the_authors_scores(data):
+    def meaning(text, names):
+        if "c" not in text:  # theirs are written with numbers and symbols
+            text = re.sub(r"\d", r"c\g<0>", text)
+        return tuple(parse_formula(text).truth(dict(zip(names, subsets(len(names)).T))))
+
+    compared = 0
+    for space in json.loads((data / "symb_xmil_scores.json").read_text("utf-8"))["spaces"]:
+        names = [f"c{number}" for number in range(space["concepts"])]
+        queries = QuerySpace(names, negation=space["negation"])
+        ours = [meaning(text, names) for text in queries.names]
+        order = [ours.index(meaning(text, names)) for text in space["queries"]]
+        assert sorted(order) == list(range(len(ours)))
+        for bag, method in itertools.product(space["bags"], ("direct", "harsanyi")):
+            present = np.array(bag["present"])
+            logits = [bag["logits"][",".join(map(str, present[members]))] for members in subsets(len(present))]
+            aligner = Aligner(queries, ExplainSettings(conventions="paper", method=method))
+            found = aligner.align(SubBagScores.of([names[number] for number in present], np.array(logits)))
+            assert found.vector[order] == pytest.approx(np.array(bag[method]["scores"], float), abs=1e-6, nan_ok=True)
+            assert meaning(found.rule, names) == meaning(bag[method]["best"], names)
+            compared += 1
+    assert compared > 10
 
 
 class Foreign(torch.nn.Module):
@@ -202,26 +233,29 @@ def test_slides_whose_prediction_does_not_move_do_not_decide_the_ranking():
     assert subsets(2).tolist() == [[True, False], [False, True], [True, True]]
 
 
-@pytest.mark.parametrize(("travels", "expected"), [(True, "confirmed"), (False, "suspected")])
-def test_transfers_stay_within_a_fold_and_site(travels, expected):
-    subjects = {
-        f"s{at}": audit.Subject(
-            f"s{at}",
-            f"p{at}",
-            str(at % 3),
-            "AB"[at // 24],
-            at % 2 == 0,
-            at % 2 == 0,
-            {"N": 9},
-            frozenset(["N"] * (at % 4 == 0)),
-        )
-        for at in range(48)
-    }
-    everyone = list(subjects.values())
-    rows = audit.transfer(
-        everyone, "N", lambda recipient, donor, concept: (0.5, travels and concept in donor.sufficient), most=50, seed=0
-    )
-    assert len(rows) == 24 and audit.suspects(everyone, ["N", "T"], []) == {"N": "common in negative slides"}
-    for donor, recipient in ((subjects[row["donor"]], subjects[row["recipient"]]) for row in rows):
-        assert (donor.fold, donor.site, recipient.positive) == (recipient.fold, recipient.site, False)
-    assert audit.verdict(everyone, "N", rows)["verdict"] == expected
+def audited(seed, signal):
+    """Each slide's patches push the model by their own random amount, and by `signal` more if it is positive."""
+    random = np.random.default_rng(seed)
+    pushes = {f"s{at}": random.normal() + signal * (at % 2 == 0) for at in range(80)}
+    subjects = [
+        audit.Subject(slide, f"p{at}", at % 5, at % 2 == 0, push > 0, {"N": int(random.integers(5, 20))}, frozenset())
+        for at, (slide, push) in enumerate(pushes.items())
+    ]
+
+    def graft(recipient, donor, concept, count):
+        assert recipient.fold == donor.fold and not recipient.positive and count <= donor.patches[concept]
+        log_odds = pushes[recipient.slide_id] + pushes[donor.slide_id] * count / 10
+        return audit.Graft(log_odds, log_odds > 0)
+
+    return audit.audit(subjects, ["N"], graft, most=50, seed=seed)
+
+
+def test_the_audit_is_quiet_where_patches_move_the_model_but_carry_no_label():
+    verdicts = [audited(seed, 0)["shortcuts"][0]["verdict"] for seed in range(100)]
+    assert verdicts.count("confirmed") <= 3 and verdicts.count("no evidence") >= 90
+
+
+def test_the_audit_confirms_patches_that_carry_the_label():
+    assert [audited(seed, 1.5)["shortcuts"][0]["verdict"] for seed in range(10)] == ["confirmed"] * 10
+    donors = [row["donor"] for row in audited(0, 1.5)["transfers"]]
+    assert len(donors) == len(set(donors)) == 80

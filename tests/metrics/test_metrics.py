@@ -3,11 +3,15 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import softmax
+from scipy.stats import binomtest
 from sklearn import metrics
 
-from pipeline_lib.metrics.intervals import score_predictions
-from pipeline_lib.metrics.sites import site_auroc
+from pipeline_lib.metrics.calibration import at_prevalence, fit_temperature
+from pipeline_lib.metrics.intervals import auroc_estimate, score_predictions
+from pipeline_lib.metrics.proportions import mean_of_proportions
 from pipeline_lib.metrics.scores import METRICS
+from pipeline_lib.metrics.sites import site_auroc
 
 
 @given(st.integers(0, 999), st.integers(2, 4))
@@ -61,9 +65,42 @@ def test_auroc_is_the_mean_over_folds_with_an_interval_of_the_known_width():
     assert score["value"] == pytest.approx(
         np.mean([metrics.roc_auc_score(fold["label"], fold["p_b"]) for _, fold in table.groupby("fold")])
     )
-    area = score["value"]  # Hanley and McNeil's standard error
+    area = score["value"]  # Hanley and McNeil's standard error, for a model that was trained elsewhere
     variance = (area * (1 - area) + 99 * (area / (2 - area) + 2 * area**2 / (1 + area) - 2 * area**2)) / 100**2
-    assert score["high"] - score["low"] == pytest.approx(3.92 * variance**0.5, rel=0.2)
+    external = auroc_estimate(table.assign(fold=None), ["a", "b"], [1])
+    assert external.high - external.low == pytest.approx(3.92 * variance**0.5, rel=0.1)
+    assert score["low"] < external.low
+
+
+def test_the_auroc_interval_covers_a_model_that_is_cross_validated_on_noise():
+    random, labels, folds, covered = np.random.default_rng(0), np.arange(100) < 50, np.arange(100) % 5, []
+    for _ in range(200):
+        features, scores = random.normal(size=(100, 20)), np.empty(100)
+        for fold in range(5):
+            rest = folds != fold
+            scores[~rest] = features[~rest] @ (features[rest & labels].mean(0) - features[rest & ~labels].mean(0))
+        columns = {"patient_id": range(100), "fold": folds, "label": np.where(labels, "b", "a"), "p_b": scores}
+        estimate = auroc_estimate(pd.DataFrame(columns).assign(p_a=-scores), ["a", "b"], [1])
+        covered.append(estimate.low <= 0.5 <= estimate.high)
+    assert 0.92 <= np.mean(covered) < 1
+
+
+@given(st.integers(1, 60), st.floats(0, 1))
+def test_one_proportion_gets_wilsons_interval(count, share):
+    hits = round(count * share)
+    expected = binomtest(hits, count).proportion_ci(method="wilson")
+    assert mean_of_proportions([hits / count], [count])[1:] == pytest.approx(expected, abs=1e-6)
+
+
+def test_calibration_recovers_the_true_probabilities_of_a_rare_class():
+    random = np.random.default_rng(0)
+    labels = (random.random(40_000) < 0.1).astype(int)
+    log_odds = 2 * (random.normal(size=len(labels)) + 2 * labels) - 2  # exact, for classes that are equally common
+    timid = np.c_[np.zeros(len(labels)), log_odds / 2]
+    assert fit_temperature(timid, labels) == pytest.approx(0.5, rel=0.1)
+    p = at_prevalence(softmax(2 * timid, axis=1), np.bincount(labels))
+    assert METRICS["calibration_error"](labels, p, np.ones((1, len(labels))), [1])[0] < 0.01
+    assert fit_temperature(np.array([[3.0, -3], [-3, 3]] * 3), np.array([0, 1] * 3)) == pytest.approx(1)
 
 
 def test_more_slides_or_repeats_of_the_same_patients_narrow_nothing():

@@ -67,6 +67,7 @@ def test_the_terminal_shows_progress_and_ends_with_the_result(demo):
 def test_the_demo_finds_its_planted_rule(demo):
     best = demo.table("cohort_rules").query("map == 'cells' and label == 'all'").groupby("model")["rule"].first()
     assert best.tolist() == ["Neoplastic AND NOT Inflammatory"] * 2
+    assert demo.table("headlines").query("map == 'cells'")["rule"].tolist() == best.tolist()
     assert "confirmed" not in set(demo.table("shortcuts")["verdict"])
 
 

@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 from making import damage_tiles
 from pipeline_lib.cli.main import main
-from pipeline_lib.demo.bags import planted_bags, write_bags
+from pipeline_lib.demo.bags import planted_bags, tinted_bags, write_bags
 from pipeline_lib.training.checkpoints import read_checkpoint_record
-from studies import QUICK, Study, slide_study
+from studies import QUICK, Study, bag_study, slide_study
 
 GIVEN = {"given": {"source": "table"}}
 COPY = "import sys, shutil, pathlib; shutil.copy('cells/' + pathlib.Path(sys.argv[1]).stem + '.csv', sys.argv[2])"
@@ -43,20 +43,14 @@ def test_real_colon_images_give_the_known_rule(tmp_path, data):
     assert study.table("slides")["patches"].median() == 49
     assert study.table("metrics").query("metric == 'auroc'")["value"].min() >= 0.9
     assert best_rules(study, "epithelial") == dict.fromkeys(["protomil", "transmil"], "epithelial")
+    assert study.table("headlines")["rule"].str.fullmatch(r"epithelial( > \d+%)?").all()
+    assert "shortcuts.tsv" not in study.tables()
     assert "Survival analysis was left out" in (tmp_path / "results/report.html").read_text()
 
 
 @pytest.mark.parametrize(("tint", "verdict"), [(0.6, "confirmed"), (0, "no evidence")])
 def test_a_planted_shortcut_is_confirmed_and_a_clean_cohort_raises_no_alarm(tmp_path, tint, verdict):
-    random = np.random.default_rng(1)
-    direction = random.normal(size=32).astype(np.float32)
-    bags = planted_bags("Tumor", ["Normal", "Stroma", "Tumor"], count=120, presence=0.8)
-    stroma = np.concatenate([bag.features[bag.concepts == "Stroma"] for bag in bags])
-    for bag in bags[::4] if tint else []:  # these lesions look like stroma, which makes the tint worth learning
-        bag.features[bag.concepts == "Normal"] += tint * direction
-        lesion = bag.concepts == "Tumor"
-        bag.features[lesion] = random.choice(stroma, lesion.sum())
-    write_bags(tmp_path, bags)
+    write_bags(tmp_path, tinted_bags(tint))
     study = Study(
         tmp_path,
         concepts=GIVEN,
@@ -135,3 +129,26 @@ def test_every_route_to_concepts_without_any_label(tmp_path):
     assert "Tumor-Neoplastic" in counts.index.get_level_values("concept") and study.would_run() == set()
     assert len(list(study.folder.glob("results/overlays/both/*"))) == 12
     assert "no labels" in (study.folder / "results/report.html").read_text()
+
+
+def test_a_model_of_random_labels_gets_no_rule_no_groups_and_no_shortcut(tmp_path):
+    study = bag_study(tmp_path, count=60)
+    study.edit_sheet(lambda rows: rows.assign(label=np.random.default_rng(0).permutation(rows["label"])))
+    study.configure(explain={"benign": list("abc")})
+    assert "not shown to be better than guessing" in study.run()
+    (row,) = study.table("headlines").to_dict("records")
+    assert (row["endpoint"], row["target"], row["verdict"]) == ("label", "positive", "no better than guessing")
+    assert pd.isna(row["rule"]) and set(study.table("shortcuts")["verdict"]) == {"no evidence"}
+    assert set(study.table("clusters")["model"]) == {"tissue composition"}
+
+
+def test_each_of_three_classes_gets_its_headline(tmp_path):
+    study = bag_study(tmp_path, count=150)
+    held = [set(pd.read_csv(tmp_path / f"bag{number}.csv")["concept"]) for number in range(150)]
+    study.edit_sheet(
+        lambda rows: rows.assign(label=["x" if "a" in own else "y" if "b" in own else "z" for own in held])
+    )
+    study.configure(train={"models": {"maxpool": {"epochs": 30, "width": 64, "learning_rate": 0.005}}})
+    study.run()
+    rules = study.table("headlines").set_index("target")["rule"].to_dict()
+    assert rules == {"x": "a", "y": "b AND NOT a", "z": "NOT a AND NOT b"}

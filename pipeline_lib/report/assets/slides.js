@@ -18,9 +18,9 @@
       show: (slide) => rejected(slide).map(([cause, count]) => `${count} ${cause}`).join(", "),
     },
     ...data.models.map(([model, title]) => ({
-      title: `${title}: P(${data.positive})`,
+      title: `${title}: P(${data.positive}), call`,
       value: (slide) => slide.p[model],
-      show: (slide) => fixed(slide.p[model]),
+      show: (slide) => slide.calls[model] && `${fixed(slide.p[model])}, ${slide.calls[model][0]}`,
     })),
   ].filter(Boolean);
   const collator = new Intl.Collator("en", { numeric: true });

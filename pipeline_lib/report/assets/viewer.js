@@ -75,10 +75,12 @@ function ruleText(model, map) {
   if (!found) return [];
   const [rule, score, stability, atChance, reason] = found;
   const trust = `Alignment ${fixed(score)}${stability == null ? "" : `; kept in ${Math.round(100 * stability)} % of resamples`}.`;
+  const [call, removed] = viewer.slide.calls[model];
+  const change = removed ? `Removing ${removed} of its patches changes the call.` : "No small set of patches was found whose removal changes the call.";
   return [
-    element("p", {}, `P(${data.positive}) of the whole slide: `, element("b", {}, fixed(viewer.slide.p[model]))),
+    element("p", {}, "Called ", element("b", {}, call), `, with P(${data.positive}) `, element("b", {}, fixed(viewer.slide.p[model])), ". ", muted(change)),
     rule
-      ? element("p", { className: "rule" }, element("code", {}, rule), " ", atChance && element("span", { className: "badge warning" }, "chance level"), element("br"), muted(trust))
+      ? element("p", { className: "rule" }, element("code", {}, rule), " ", atChance && element("span", { className: "badge warning" }, "concepts do not differ"), element("br"), muted(trust))
       : element("p", {}, `No rule: ${reason}.`),
   ];
 }
@@ -101,8 +103,8 @@ function switches({ present, probability, shapley }, map) {
     return element("label", {}, element("input", { type: "checkbox", checked: !viewer.off.has(name), onchange }), swatch(conceptColours.get(name), name), about);
   });
   update();
-  const hint = muted("The model's stored answer when it is shown only the ticked concepts.");
-  return [element("h3", {}, "Test the rule"), ...boxes, element("p", {}, `P(${data.positive}) `, result, bar, hint)];
+  const hint = muted("The model's stored answer when it is shown only the ticked concepts, as if the classes were equally common.");
+  return [element("h3", {}, "Test the rule"), ...boxes, element("p", {}, `Score for ${data.positive} `, result, bar, hint)];
 }
 
 const patchPicture = (row) => (viewer.view.patches[row] ? element("img", { src: viewer.view.patches[row], alt: `Patch ${row}` }) : `Patch ${row}`);

@@ -26,6 +26,7 @@ def _curves(
     x: str,
     y: str,
     curve: Callable[[pd.Series, pd.Series], tuple[np.ndarray, ...]],
+    prefix: str = "p_",
     **style: str,
 ) -> Figure:
     figure, axes = new_figure()
@@ -33,7 +34,7 @@ def _curves(
     for model in models:
         patients = _patients(results, model, cohort)
         axes.plot(
-            *curve(patients["label"] == positive, patients[f"p_{positive}"])[:2],
+            *curve(patients["label"] == positive, patients[f"{prefix}{positive}"])[:2],
             color=results.model_colours[model],
             **style,
         )
@@ -70,6 +71,7 @@ def calibration(results: Results, cohort: str | None) -> Figure:
         "Predicted probability",
         "Observed share",
         lambda *given: calibration_curve(*given, strategy="uniform")[::-1],
+        "calibrated_",
         marker="o",
     )
     figure.axes[0].plot([0, 1], [0, 1], **GUIDE)

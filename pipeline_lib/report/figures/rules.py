@@ -28,6 +28,21 @@ def composition(results: Results, name: str) -> Figure:
     return figure
 
 
+def amounts(results: Results, model: str, name: str, target: str) -> Figure:
+    curves = results.select("amounts", model=model, map=name, target=target).groupby("concept", sort=False)
+    figure, axes = new_figure(5.4, 2.9 + 0.2 * -(-len(curves) // 3))
+    lines = [
+        axes.plot(100 * curve["share"], 100 * curve["called"], "o-", markersize=3, color=results.colours[concept])[0]
+        for concept, curve in curves
+    ]
+    for term in results.rows("headline_terms", model=model, map=name, target=target):
+        if term["threshold"]:
+            axes.axvline(100 * term["threshold"], **GUIDE | {"color": results.colours[term["concept"]]})
+    axes.set(xlabel="Share of the patches (%)", ylabel=f"Called “{short(target, 20)}” (%)", ylim=(-3, 103))
+    legend_below(figure, lines, [f"{concept} ({curve['slides'].iloc[0]} slides)" for concept, curve in curves], 3)
+    return figure
+
+
 def ranking(results: Results, model: str, name: str, label: str, cohort: str | None) -> Figure:
     best = results.select("cohort_rules", model=model, map=name, label=label, cohort=cohort).head(RULES_SHOWN)
     figure, axes = new_figure(5.4, 1.2 + 0.24 * len(best))

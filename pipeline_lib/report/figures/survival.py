@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
+from pipeline_lib.cohort.analysis import COMPOSITION
 from pipeline_lib.plots.colours import OTHER, PALETTE
 from pipeline_lib.report.figures.canvas import GUIDE, new_figure, short
 from pipeline_lib.report.results import Results
@@ -16,7 +17,7 @@ MOST_CENSOR_MARKS = 300
 
 def grouping_title(grouping: str) -> str:
     model, _, name = grouping.partition("/")
-    return f"{title_of(model)} on {name}" if name else "True label"
+    return f"{model.capitalize() if model == COMPOSITION else title_of(model)} on {name}" if name else "True label"
 
 
 def kaplan_meier(results: Results, grouping: str, cohort: str | None, by: str) -> Figure:
@@ -87,7 +88,7 @@ def permutation_null(results: Results, row: dict[str, Any]) -> Figure:
     figure, axes = new_figure(3.0, 3.5)
     axes.stairs(bins["draws"], [*bins["z_from"], bins["z_to"].iloc[-1]], fill=True, color=OTHER)
     axes.axvline(row["z"], color=PALETTE[5], label=f"Observed: {row['z']:.2f}")
-    axes.set(xlabel="Cox z", ylabel="Draws", title="Random groups, same labels")
+    axes.set(xlabel="Cox z", ylabel="Draws", title="Random groups of the same kind")
     axes.margins(y=0.15)
     axes.legend(loc="upper right", frameon=True, edgecolor="white", framealpha=1)
     return figure

@@ -23,21 +23,21 @@ class ExplainSettings(Section):
     method: Literal["direct", "harsanyi"] = "direct"
     """Correlate queries with the scores, or with their Harsanyi dividends."""
     negation: bool = True
-    """Include queries with NOT."""
+    """Include queries and headlines with NOT."""
     max_atoms: int = Field(3, ge=1, le=3)
-    """Most concepts in a built-in query."""
+    """Most concepts in a built-in query or a headline."""
     queries: Names = []
     """Your own formulas. Each joins every map that has its concepts."""
     benign: Names = []
-    """Concepts that should never be enough for a positive call."""
+    """Concepts that should say nothing about the label. Only these are audited for shortcuts."""
     shuffles: int = Field(19, ge=0, le=9999)
     """Shuffles of the concepts among the patches, per slide. 19 is the fewest that can reach p = 0.05."""
     resamples: int = Field(8, ge=0, le=9999)
     """Resamples of the patches, per slide."""
     check_patches: int = Field(512, ge=16)
-    """Shuffles and resamples use about this many of a slide's patches."""
+    """Shuffles and resamples use about this many of a slide's patches, and changes of amounts half as many."""
     transfers: int = Field(50, ge=0)
-    """Most donor slides in each arm of the shortcut audit."""
+    """Most pairs of donors for each concept in the shortcut audit."""
     faithfulness_slides: int = Field(20, ge=0)
     """Slides on which heatmaps are scored by patch dropping."""
 
