@@ -109,7 +109,7 @@ def manifest_before_settings(wildcards):
 
 
 def draft_of_check(wildcards):
-    return str(write_draft(study().check, due=False).path)
+    return str(write_draft(study().check, "check", due=False).path)
 
 
 def checksum_batches(wildcards):

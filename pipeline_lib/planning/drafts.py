@@ -24,12 +24,12 @@ def is_current(step: Step, folder: Path) -> bool:
     return read_record(folder / "settings.json").get("checksum") == _checksum(step)
 
 
-def write_draft(step: Step, *, due: bool) -> Draft:
+def write_draft(step: Step, folder: str, *, due: bool) -> Draft:
     checksum = _checksum(step)
-    path = DRAFTS / f"{checksum}.json"
+    path = DRAFTS / f"{digest(folder, checksum)}.json"
     if due or not path.exists():
         # Snakemake ignores a newer input whose content it has seen, hence the nonce.
-        envelope = {"checksum": checksum, "nonce": uuid.uuid4().hex, "outdates": step.outdates}
+        envelope = {"folder": folder, "checksum": checksum, "nonce": uuid.uuid4().hex, "outdates": step.outdates}
         write_json(path, envelope | {"settings": step})
     return Draft(path, due)
 
@@ -49,7 +49,7 @@ class Drafts:
             self._steps = steps
             for name, step in steps.items():
                 if name not in self._drafts or self._drafts[name][0] is not step:
-                    self._drafts[name] = (step, write_draft(step, due=self._is_due(name, step)))
+                    self._drafts[name] = (step, write_draft(step, name, due=self._is_due(name, step)))
         return self._drafts[folder][1]
 
     def _is_due(self, folder: str, step: Step) -> bool:

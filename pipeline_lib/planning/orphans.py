@@ -29,12 +29,13 @@ def orphans(study: Study) -> Iterator[Path]:
     yield from _step_files(study)
     yield from _detections(study)
     yield from _tiles(study)
-    if not study.slides.folder.shared:
+    features = study.slides.folder
+    if not features.shared:
         yield from _stores(study)
     yield from outdated_files(study.results)
     for depth in range(1, 4):  # left by killed jobs
         leftovers = study.results.glob(f"{'*/' * depth}{UNFINISHED}*")
-        yield from (path for path in leftovers if not (study.slides.folder.shared and "features" in path.parts))
+        yield from (path for path in leftovers if not (features.shared and features.path.parent in path.parents))
 
 
 def _step_files(study: Study) -> Iterator[Path]:
@@ -43,13 +44,16 @@ def _step_files(study: Study) -> Iterator[Path]:
     in_use |= {file.parent for step in steps.values() if isinstance(step, Fitting) for file in step.restore}
     for kind in (*STEP_FOLDERS, *RELEASED_FOLDERS):
         for path in (study.results / kind).rglob("*"):
-            if path.parent not in in_use and STEP_FILE.fullmatch(path.name) and _is_step_folder(path.parent):
+            if path.parent not in in_use and STEP_FILE.fullmatch(path.name) and _is_ours(path.parent, study.results):
                 yield path
 
 
-def _is_step_folder(folder: Path) -> bool:
-    released = folder.name in RELEASED_FOLDERS or re.fullmatch(rf".+-{DIGEST}", folder.name)
-    return bool(released) or "checksum" in read_record(folder / "settings.json")
+def _is_ours(folder: Path, results: Path) -> bool:
+    """A step's settings name their folder, which tells it from a user's copy. Release 0.1.0 stored none."""
+    name = folder.relative_to(results).as_posix()
+    if settings := read_record(folder / "settings.json"):
+        return settings.get("folder") == name
+    return name in RELEASED_FOLDERS or bool(re.fullmatch(rf"\w+/[^/]+-{DIGEST}", name))
 
 
 def _detections(study: Study) -> Iterator[Path]:

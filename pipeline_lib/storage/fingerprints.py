@@ -59,14 +59,16 @@ class Fingerprints:
     def of(self, name: str, *, sampled_above: int = SAMPLED_ABOVE_BYTES, by_time: bool = False) -> str:
         """With `by_time`, a large file gets no checksum, and counts as changed whenever its time does."""
         absolute, stat = os.path.abspath(name), os.stat(name)  # noqa: PTH100, PTH116 - faster, on 10,000 rows
-        state = self._remembered.get(absolute)
+        entry = f"by time: {absolute}" if by_time else absolute
+        state = self._remembered.get(entry)
         if state is None or (state.size, state.modified_ns) != (stat.st_size, stat.st_mtime_ns):
             fingerprint = self._hashed(Path(name), stat, sampled_above)
             if stat.st_size > sampled_above:
                 fingerprint = digest(fingerprint, stat.st_mtime_ns) if by_time else self._verified(name, fingerprint)
-            state = self._remembered[absolute] = FileState(stat.st_size, stat.st_mtime_ns, fingerprint)
+            state = self._remembered[entry] = FileState(stat.st_size, stat.st_mtime_ns, fingerprint)
             self._learnt = True
-        self.states[name] = state
+        if not by_time:
+            self.states[name] = state
         return state.fingerprint
 
     def read_ahead(self, names: Iterable[str]) -> None:

@@ -27,12 +27,18 @@ class RunDisplay(logging.Filter):
     def __init__(self, stages: Mapping[str, str | None], results: Path, show: Callable[[str], None]) -> None:
         """`stages` has each of our rules, with its stage, or None if its jobs are too short to count."""
         super().__init__()
-        self._stages, self._results, self._show = stages, results, show
-        self._progress = Progress({}, show)
+        self._stages, self._results, self._print = stages, results, show
+        self._progress = Progress({}, self._show)
         self._jobs: dict[int, _Job] = {}
         self._shown: set[str] = set()
         self._explained: set[int] = set()
         """Failed jobs that have said why."""
+        self._problems: list[str] = []
+        self._ends_with_problems = False
+
+    def _show(self, text: str) -> None:
+        self._ends_with_problems = False
+        self._print(text)
 
     def filter(self, record: logging.LogRecord) -> bool:
         event, fields = str(getattr(record, "event", "")), vars(record)
@@ -87,14 +93,18 @@ class RunDisplay(logging.Filter):
             return not any([self._explain(job["jobid"]) for job in fields["job_error_info"]])  # noqa: C419 - each job
         if "CalledProcessError" in str(fields["msg"]):  # the job's own record follows, and says the same
             return False
+        if self._explained and fields.get("exception") == "WorkflowError" and not self._ends_with_problems:
+            self._show("\n".join(["", "The run stopped:", *self._problems]))  # other jobs went on after it was said
         return not self._explained
 
     def _explain(self, number: int) -> bool:
         job = self._jobs.get(number)
         problems = _logged(job, MENDABLE) if job else []
-        if job and problems:
+        if job and problems and number not in self._explained:
             self._explained.add(number)
             self._relay(job, problems)
+            self._problems = list(dict.fromkeys([*self._problems, *problems]))
+            self._ends_with_problems = True
         return bool(problems)
 
     def _relay(self, job: _Job, lines: list[str]) -> None:

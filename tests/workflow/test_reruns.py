@@ -257,13 +257,17 @@ def test_users_own_files_outlive_reruns_and_clean(study):
     for path in own:
         path.parent.mkdir(exist_ok=True)
         path.write_text("{}")
+    own += shutil.copytree(
+        next(study.folder.glob("results/models/abmil-*")), study.folder / "results/models/final"
+    ).iterdir()
     study.run("--forcerun", "report")
     study.edit_sheet(lambda rows: rows[1:])
     study.run("features")
     assert not (study.folder / "results/overlays/cells/s1.jpg").exists()
     study.configure(tiles={"overlap": 0.5})
     study.run("clean", "--delete", program="slidelogic")
-    assert not study.stores() and not study.checkpoints() and not list(study.folder.glob("results/outdated/*/*"))
+    assert not study.stores() and not list(study.folder.glob("results/models/abmil-*/*.safetensors"))
+    assert not list(study.folder.glob("results/outdated/*/*"))
     assert [path for path in own if not path.exists()] == []
 
 
