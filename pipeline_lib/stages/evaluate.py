@@ -92,8 +92,6 @@ def _predictions(settings: Evaluation, models: FoldModels, model: str, logits: M
 
 def _add_fold(rows: dict[str, Rows], settings: Evaluation, models: FoldModels, model: str, fold: int) -> None:
     record, split = models.records[fold], models.split
-    for slide in record["test_logits"]:
-        models.require_unseen(fold, settings.by_id[slide])
     predictions = _predictions(settings, models, model, record["test_logits"])
     names = {"model": model, "repeat": split.repeat, "fold": split.folds[fold]}
     scores = {

@@ -31,6 +31,9 @@ class FoldModels:
             seen = {*record["slides"]["training"], *record["slides"]["validation"]}
             self._seen_slides.append(seen)
             self._seen_patients.append({split.slides[slide].patient_id for slide in seen})
+        for slide, member in split.slides.items():
+            if member.patient_id in self._seen_patients[member.fold]:
+                raise self._leak(member.fold, member.patient_id, slide)
 
     def folds_for(self, case: Case) -> list[int]:
         """The fold that held the slide's patient out or, if none was trained on them, all folds."""
@@ -41,10 +44,13 @@ class FoldModels:
 
     def require_unseen(self, fold: int, case: Case) -> None:
         if case.patient_id in self._seen_patients[fold] or {case.slide_id, case.follows} & self._seen_slides[fold]:
-            raise StudyError(
-                f'{self.paths[fold]}: it has learnt from patient "{case.patient_id}", and must not be asked about'
-                f' their slide "{case.slide_id}". {REMEDY}'
-            )
+            raise self._leak(fold, case.patient_id, case.slide_id)
+
+    def _leak(self, fold: int, patient: str, slide: str) -> StudyError:
+        return StudyError(
+            f'{self.paths[fold]}: it has learnt from patient "{patient}", and must not be asked about their slide'
+            f' "{slide}". {REMEDY}'
+        )
 
     def for_slide(self, case: Case) -> list["MILModel"]:
         for fold in (folds := self.folds_for(case)):
