@@ -114,21 +114,21 @@ def python(wildcards):
     return "python" if in_conda else sys.executable
 
 
-def run_step(wildcards, threads):
-    """Snakemake does not track a parameter that takes `threads`, so moving the installation reruns nothing."""
+def run_step(wildcards, output):
+    """Snakemake does not track a parameter that takes `output`, so moving the installation reruns nothing."""
     return shlex.join([python(wildcards), str(ROOT / "scripts" / "run_step.py")])
 
 
-def run_step_outside_conda(wildcards, threads):
+def run_step_outside_conda(wildcards, output):
     return shlex.join([sys.executable, str(ROOT / "scripts" / "run_step.py")])
 
 
-def device(wildcards, threads):
+def device(wildcards, output):
     """Not tracked either: another device is no reason to train again."""
     return DEVICE
 
 
-def results_folder(wildcards, threads):
+def results_folder(wildcards, output):
     return RESULTS
 
 

@@ -95,17 +95,22 @@ VIEWS = Planned("steps/views", analysis.Views, Requests.per_slide)
 REPORTING = Planned("steps/report", analysis.Reporting, Requests.summary)
 
 
+def draft(wildcards):
+    """None in a cluster job, which also looks at the rules that made its inputs."""
+    return drafts()[wildcards.step] if workflow.is_main_process and wildcards.step in study().steps() else None
+
+
 def draft_of_settings(wildcards):
-    if wildcards.step not in study().steps():
+    if not draft(wildcards):
         return UNPLANNED
-    draft = drafts()[wildcards.step]
-    return str(draft.path) if draft.due else ancient(str(draft.path))
+    path, due = draft(wildcards)
+    return str(path) if due else ancient(str(path))
 
 
 def manifest_before_settings(wildcards):
     """Later settings name the usable slides, and so wait for the manifest. A new one need not change them."""
     manifest = rules.gather_features.output.manifest
-    return manifest if wildcards.step in study().steps() and drafts()[wildcards.step].due else after(manifest)
+    return manifest if draft(wildcards) and draft(wildcards).due else after(manifest)
 
 
 def draft_of_check(wildcards):
@@ -121,7 +126,7 @@ def tile_batches(wildcards):
 
 
 def feature_batches(wildcards):
-    maker = rules.import_slides if EMBEDDING.settings(wildcards).imported else rules.embed_slides
+    maker = rules.import_slides if workflow.is_main_process and study().slides.imported else rules.embed_slides
     return EMBEDDING.batches(maker.output.sentinel, {})
 
 

@@ -53,7 +53,8 @@ class Study:
         self.config_file.write_text(yaml.safe_dump(config, sort_keys=False))
 
     def run(self, *arguments, program="snakemake", succeeds=True, prefix=()):
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).with_name("crashing"))}
+        paths = [str(Path(__file__).with_name("crashing")), os.environ.get("PYTHONPATH")]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
         done = subprocess.run(
             [*prefix, BIN / program, *arguments],
             cwd=self.folder,
