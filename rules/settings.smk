@@ -24,9 +24,25 @@ rule slide_settings:
         " --results {params.results:q} --log {log:q}"
 
 
-use rule slide_settings as analysis_settings with:
+# Written out, as a rule that inherits with `use rule` is no longer local.
+rule analysis_settings:
+    """Write the settings of a later step."""
     input:
         draft=draft_of_settings,
         manifest=manifest_before_settings,
+    output:
+        settings=results("{step}/settings.json"),
+    log:
+        results("logs/settings/{step}.log"),
     wildcard_constraints:
         step=r"(steps|fits|batches/cells|concepts|splits|models|predictions|sub_bags|heatmaps|audits)/[\w/-]+",
+    priority: 1
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        run=run_step,
+        results=results_folder,
+    shell:
+        "{params.run} steps.drafts:write_settings --draft {input.draft:q} --settings {output.settings:q}"
+        " --results {params.results:q} --log {log:q}"

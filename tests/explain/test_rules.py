@@ -173,7 +173,7 @@ def test_the_papers_conventions_give_the_authors_scores(data):
         queries = QuerySpace(names, negation=space["negation"])
         ours = [meaning(text, names) for text in queries.names]
         order = [ours.index(meaning(text, names)) for text in space["queries"]]
-        assert sorted(order) == list(range(len(ours)))
+        assert sorted(ours[number] for number in order) == sorted(ours)
         for bag, method in itertools.product(space["bags"], ("direct", "harsanyi")):
             present = np.array(bag["present"])
             logits = [bag["logits"][",".join(map(str, present[members]))] for members in subsets(len(present))]

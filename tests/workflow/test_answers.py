@@ -26,7 +26,11 @@ def best_rules(study, label="all", name="cells"):
 def test_the_demo_with_another_rule_planted_gives_that_rule(tmp_path):
     main(["demo", str(tmp_path), "--rule", "Inflammatory AND NOT Neoplastic", "--slides", "48"])
     study = Study(
-        tmp_path, features={"backbone": "resnet18"}, concepts={"cells": {"source": "cells"}}, train={"folds": 4}
+        tmp_path,
+        tiles={"mpp": 1.0, "size": 112},
+        features={"backbone": "resnet18"},
+        concepts={"cells": {"source": "cells"}},
+        train={"folds": 4},
     )
     study.run("explain")
     assert best_rules(study) == dict.fromkeys(["protomil", "transmil"], "Inflammatory AND NOT Neoplastic")
