@@ -7,24 +7,27 @@ import numpy as np
 
 from pipeline_lib.explain.probes import NO_SWAP, Probes
 from pipeline_lib.explain.rule_search import Rule
+from pipeline_lib.explain.scores import scalar
 
-SMALLEST_EFFECT = 0.25
-"""The share of cases in which the call must follow a concept, net of those in which it goes the other way."""
-STANDARD_ERRORS = 2
+SMALLEST_SHIFT, STANDARD_ERRORS, FEWEST_PATIENTS = 0.05, 3, 5
+"""A cause moves the probability by this much, and surely. Other tissue may carry the same news and keep the call."""
 
 
 @dataclass(frozen=True)
 class Effect:
-    """Where changing one concept's amount changes the rule's truth: how often the model's call follows."""
+    """What the model does where changing one concept's amount changes the rule's truth."""
 
+    shift: float
+    """The mean change of its probability, in the rule's direction."""
     follows: float
+    """How often its call follows, net of how often it goes the other way."""
     patients: int
     shown: bool
 
 
 @dataclass(frozen=True)
 class Interventions:
-    """The probes of many slides, each row with the shares and the call of its slide's reference."""
+    """The probes of many slides, each row with the shares of its slide's reference."""
 
     concepts: Sequence[str]
     slide: np.ndarray
@@ -33,8 +36,8 @@ class Interventions:
     swapped_for: np.ndarray
     before: np.ndarray
     after: np.ndarray
-    change: np.ndarray
-    """1 if the call turns to the explained class, and -1 if away from it."""
+    changes: np.ndarray
+    """Two columns: how the explained class's probability changes, and 1 or -1 if the call turns to or from it."""
 
     @classmethod
     def of(
@@ -45,7 +48,8 @@ class Interventions:
         lengths = [len(slide.altered) for slide in slides]
         slide_rows, references = np.repeat(list(probes), lengths), np.repeat(np.cumsum([0, *lengths[:-1]]), lengths)
         shares = np.concatenate([slide.shares for slide in slides])
-        called = np.concatenate([slide.logits.argmax(axis=1) == target for slide in slides]).astype(int)
+        logits = np.concatenate([slide.logits for slide in slides])
+        answers = np.column_stack([scalar(logits, target, "probability"), logits.argmax(axis=1) == target])
         return cls(
             concepts,
             slide=slide_rows,
@@ -54,7 +58,7 @@ class Interventions:
             swapped_for=np.concatenate([slide.swapped_for for slide in slides]),
             before=shares[references],
             after=shares,
-            change=called - called[references],
+            changes=answers - answers[references],
         )
 
     def effect(self, rule: Rule, name: str, slides: np.ndarray) -> Effect:
@@ -74,13 +78,14 @@ class Interventions:
         helping = [self.concepts.index(other) for other in rule.thresholds if other not in negated]
         neutral = decisive & ~np.isin(self.swapped_for[rows], helping)
         decisive = neutral if neutral.any() else decisive  # a map may have no third concept
-        followed = (self.change[rows] * np.where(is_now, 1, -1))[decisive]
+        signed = (self.changes[rows] * np.where(is_now, 1, -1)[:, None])[decisive]
         _, patient = np.unique(self.patient[rows][decisive], return_inverse=True)
-        if not len(patient):
-            return Effect(np.nan, 0, shown=False)
-        means = np.bincount(patient, followed) / np.bincount(patient)
-        beyond_luck = means.sum() > STANDARD_ERRORS * np.linalg.norm(means)
-        return Effect(float(means.mean()), len(means), shown=bool(means.mean() >= SMALLEST_EFFECT and beyond_luck))
+        counts = np.bincount(patient)
+        if len(counts) < FEWEST_PATIENTS:
+            return Effect(np.nan, np.nan, len(counts), shown=False)
+        shifts, follows = (np.bincount(patient, column) / counts for column in signed.T)
+        least = max(SMALLEST_SHIFT, STANDARD_ERRORS * shifts.std(ddof=1) / np.sqrt(len(counts)))
+        return Effect(float(shifts.mean()), float(follows.mean()), len(counts), shown=bool(shifts.mean() >= least))
 
     def support(self, rule: Rule, slides: np.ndarray) -> bool:
         return all(self.effect(rule, name, slides).shown for name in rule.thresholds)

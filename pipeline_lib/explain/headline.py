@@ -14,6 +14,8 @@ from pipeline_lib.metrics.proportions import Estimate, mean_of_proportions
 EXPLAINS, PARTLY, DOES_NOT, GUESSING = "explains", "partly explains", "does not explain", "no better than guessing"
 EXPLAINS_FROM, EXPLAINS_AT_LEAST, PARTLY_AT_LEAST = 0.85, 0.75, 0.6
 """The fidelity itself, and the lower ends of its interval."""
+DECIDES_FROM = 0.5
+"""A rule explains only in part if the call mostly stays when one of its concepts is changed."""
 STANDARD_ERRORS, PER_THRESHOLD = 2.0, 0.5
 """By how much a larger rule must win. A further concept with a tuned threshold raises the bar."""
 SMALLEST_GAIN = 0.01
@@ -108,7 +110,8 @@ class HeadlineSearch:
         return terms
 
 
-def verdict(fidelity: Estimate) -> str:
-    if fidelity.value >= EXPLAINS_FROM and fidelity.low >= EXPLAINS_AT_LEAST:
+def verdict(fidelity: Estimate, terms: list[Term]) -> str:
+    decides = all(term.effect.follows >= DECIDES_FROM for term in terms)
+    if decides and fidelity.value >= EXPLAINS_FROM and fidelity.low >= EXPLAINS_AT_LEAST:
         return EXPLAINS
     return PARTLY if fidelity.low >= PARTLY_AT_LEAST else DOES_NOT

@@ -51,20 +51,21 @@ def headline_rows(
     held_out = slides.folds != NO_FOLD
     rule = search.choose(held_out)
     fidelity = search.cross_validated_fidelity(held_out, slides.folds) if rule else UNKNOWN
+    terms = search.terms(rule, held_out, seed=seed) if rule else []
     rows["amounts"] = dose_response(list(slides.probes.values()), slides.concepts, target).to_dict("records")
-    if rule is None or verdict(fidelity) == DOES_NOT:
-        reason = "no rule agrees well enough with its calls" if rule else "no concept's amount decides its calls"
+    if rule is None or verdict(fidelity, terms) == DOES_NOT:
+        reason = "no rule agrees well enough with its calls" if rule else "no concept's amount moves its answer"
         rows["headlines"] = [
             _row(cohort, None, UNKNOWN if cohort else fidelity, DOES_NOT, reason) for cohort in cohorts
         ]
         return rows
 
-    rows["headlines"].append(_row(None, rule, fidelity, verdict(fidelity), ""))
+    rows["headlines"].append(_row(None, rule, fidelity, verdict(fidelity, terms), ""))
     for cohort in cohorts[1:]:
         external = calls.fidelity(rule.truth(calls.shares), np.array(slides.cohorts) == cohort)
         reason = "all its slides get one call" if np.isnan(external.value) else "the rule is not shown to hold here"
-        rows["headlines"].append(_row(cohort, rule, external, verdict(external), reason))
-    for term in search.terms(rule, held_out, seed=seed):
+        rows["headlines"].append(_row(cohort, rule, external, verdict(external, terms), reason))
+    for term in terms:
         rows["headline_terms"].append(
             {
                 "concept": term.concept,
@@ -72,6 +73,7 @@ def headline_rows(
                 "threshold": term.threshold.value,
                 "low": term.threshold.low,
                 "high": term.threshold.high,
+                "probability_shift": term.effect.shift,
                 "call_follows": term.effect.follows,
                 "patients": term.effect.patients,
             }

@@ -155,7 +155,7 @@ class Methods:
         text = (
             "A model got a headline rule only if its AUROC’s interval lay above 0.5. The headline was the simplest rule"
             " over the concepts’ shares that no larger rule beat by two or more standard errors in balanced agreement"
-            " with the model’s calls. Each of its concepts had to change the call when its amount was changed at a"
+            " with the model’s calls. Each of its concepts had to move the answer when its amount was changed at a"
             " constant bag size or, under a NOT, when it was replaced by another concept. Fidelity is that agreement"
             " on each fold, for the rule that the other folds chose."
         )
