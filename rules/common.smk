@@ -1,5 +1,6 @@
 # The study of this run, and the helpers that all rules use.
 
+import gc
 import json
 import logging
 import os
@@ -88,10 +89,14 @@ def study():
     if asked.forceall:
         # Days of embedding are repeated only when asked for by name.
         forced |= {"tiles", "concepts", "train"}
+    gc.disable()  # a large study makes a million objects that all stay, and each collection would go through them
     try:
         return Study(CONFIG, SHEET, targets=targets, forced=forced)
     except StudyError as error:
         sys.exit(str(error))
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @cache

@@ -114,7 +114,7 @@ def manifest_before_settings(wildcards):
 
 
 def draft_of_check(wildcards):
-    return str(write_draft(study().check, "check", due=False).path)
+    return str(write_draft(study().check, "check", study().results).path)
 
 
 def checksum_batches(wildcards):

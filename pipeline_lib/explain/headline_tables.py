@@ -54,7 +54,11 @@ def headline_rows(
     terms = search.terms(rule, held_out, seed=seed) if rule else []
     rows["amounts"] = dose_response(list(slides.probes.values()), slides.concepts, target).to_dict("records")
     if rule is None or verdict(fidelity, terms) == DOES_NOT:
-        reason = "no rule agrees well enough with its calls" if rule else "no concept's amount moves its answer"
+        reason = (
+            "no rule agrees well enough with its calls"
+            if rule
+            else "none of the rules that fit them is shown to be their cause"
+        )
         rows["headlines"] = [
             _row(cohort, None, UNKNOWN if cohort else fidelity, DOES_NOT, reason) for cohort in cohorts
         ]

@@ -5,10 +5,12 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
+
 from pipeline_lib.planning.study import Study
 from pipeline_lib.steps.base import Step
 from pipeline_lib.steps.drafts import DRAFTS
-from pipeline_lib.storage.files import digest, read_record, write_json
+from pipeline_lib.storage.files import digest, digest_of_text, read_record, write_json
 
 KEPT_SECONDS = 7 * 24 * 3600
 """A run needs its drafts only until they are copied."""
@@ -21,16 +23,18 @@ class Draft(NamedTuple):
 
 
 def is_current(step: Step, folder: Path) -> bool:
-    return read_record(folder / "settings.json").get("checksum") == _checksum(step)
+    return _stored_checksum(folder) == digest_of_text(step.model_dump_json())
 
 
-def write_draft(step: Step, folder: str, *, due: bool) -> Draft:
-    checksum = _checksum(step)
+def write_draft(step: Step, folder: str, results: Path, *, forced: bool = False) -> Draft:
+    text = step.model_dump_json()
+    checksum = digest_of_text(text)  # unlike the digest, it also covers where the user's files are
     path = DRAFTS / f"{digest(folder, checksum)}.json"
+    due = forced or _stored_checksum(results / folder) != checksum
     if due or not path.exists():
         # Snakemake ignores a newer input whose content it has seen, hence the nonce.
         envelope = {"folder": folder, "checksum": checksum, "nonce": uuid.uuid4().hex, "outdates": step.outdates}
-        write_json(path, envelope | {"settings": step})
+        write_json(path, envelope | {"settings": orjson.Fragment(text)})
     return Draft(path, due)
 
 
@@ -49,15 +53,10 @@ class Drafts:
             self._steps = steps
             for name, step in steps.items():
                 if name not in self._drafts or self._drafts[name][0] is not step:
-                    self._drafts[name] = (step, write_draft(step, name, due=self._is_due(name, step)))
+                    forced = name in self.study.stale or bool(self.study.forced & step.forced_by)
+                    self._drafts[name] = (step, write_draft(step, name, self.study.results, forced=forced))
         return self._drafts[folder][1]
 
-    def _is_due(self, folder: str, step: Step) -> bool:
-        study = self.study
-        forced = folder in study.stale or bool(study.forced & step.forced_by)
-        return forced or not is_current(step, study.results / folder)
 
-
-def _checksum(step: Step) -> str:
-    """Unlike the digest, it also covers where the user's files are."""
-    return digest(type(step).__name__, step.model_dump_json())
+def _stored_checksum(folder: Path) -> str | None:
+    return read_record(folder / "settings.json").get("checksum")

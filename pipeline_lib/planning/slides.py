@@ -50,10 +50,11 @@ class SlidePlan:
         self.folder = FeatureFolder(path=feature_sets / feature_set, named_in_config=features.folder is not None)
         self.tile_keys: dict[str, str] = {}
         self.keys: dict[str, str] = {}
-        self.tiled: dict[str, TileRecord | None] = {}
-        self.outcomes: dict[str, Outcome | None] = {}
+        self.tiled: dict[str, TileRecord | None] = {sample.slide_id: None for sample in samples}
+        self.outcomes: dict[str, Outcome | None] = dict.fromkeys(self.tiled)
         """None for a slide that is still to do."""
         self._retried: set[str] = set()
+        anything_stored = self.tiles_folder.exists() or self.folder.path.exists()
         for sample in samples:
             slide = sample.slide_id
             if "path" in sample.files:
@@ -61,7 +62,8 @@ class SlidePlan:
                 self.tile_keys[slide] = keys.tiles_key(tile_set, files, sample.mpp, sample.threshold)
             files = self.fingerprints_of(sample, *IMPORTED_COLUMNS)
             self.keys[slide] = keys.features_key(feature_set, self.tile_keys.get(slide), files, sample.mpp)
-            self._inspect(sample)
+            if anything_stored:
+                self._inspect(sample)
 
     def fingerprints_of(self, sample: Sample, *columns: str) -> dict[str, str | None]:
         return {

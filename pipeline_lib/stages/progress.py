@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 Item = TypeVar("Item")
-PROGRESS: dict[str, Any] = {"delay": 30, "mininterval": 10, "ascii": True, "smoothing": 0, "leave": False}
+PROGRESS: dict[str, Any] = {"delay": 30, "mininterval": 10, "ascii": True, "smoothing": 0}
 
 
 def with_progress(items: Sequence[Item], what: str) -> Iterator[Item]:

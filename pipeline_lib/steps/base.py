@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import SerializationInfo, field_serializer
 
-from pipeline_lib.storage.files import digest, read_json
+from pipeline_lib.storage.files import digest_of_text, read_json
 from pipeline_lib.storage.records import Record
 
 AFTER_EXPLAIN = ("explain", "cohort", "views", "report")
@@ -33,7 +33,7 @@ class Step(Record):
     @cached_property
     def digest(self) -> str:
         """Made from every field, so that none can be forgotten."""
-        return digest(self.model_dump(mode="json", context=FOR_DIGEST))
+        return digest_of_text(self.model_dump_json(context=FOR_DIGEST))
 
     @classmethod
     def read(cls, path: Path) -> Self:

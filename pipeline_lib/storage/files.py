@@ -80,7 +80,11 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def digest(*parts: Any) -> str:
-    return hashlib.sha256(to_json(parts)).hexdigest()[:12]
+    return digest_of_text(to_json(parts).decode())
+
+
+def digest_of_text(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def seed_of(*parts: Any) -> int:

@@ -7,6 +7,7 @@ a job records the checksum of all of them. Once the file's time changes, the che
 import hashlib
 import logging
 import os
+import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -108,6 +109,8 @@ def _hash(path: Path, size: int, *, whole: bool) -> str:
         if whole:
             summary.update(file.read())
         else:
+            if sys.platform == "linux":  # else the system reads far beyond each block
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
             for block in range(BLOCKS):
                 file.seek((size - BLOCK_BYTES) * block // (BLOCKS - 1))
                 summary.update(file.read(BLOCK_BYTES))
