@@ -68,6 +68,6 @@ if __name__ == "__main__":
         for step, argument in {"dry run": "-n"}.items() if options.kind == "plan" else steps.items():
             seconds, megabytes, output = workflow(folder, config, argument, "--cores", options.cores)
             jobs = re.search(r"^total +(\d+)", output, re.MULTILINE)
-            print(f"{step}: {seconds:.1f} s, {megabytes:.0f} MB, {jobs[1] if jobs else 0} jobs", flush=True)
+            print(f"{step}: {seconds:.1f} s, {megabytes:.0f} MB", f"{jobs[1]} jobs" if jobs else "", flush=True)
         for page in folder.glob("results/report.html"):
             print(f"report.html: {page.stat().st_size / 1e6:.1f} MB")

@@ -66,7 +66,7 @@ def tinted_bags(strength: float, *, count: int = 120, seed: int = 0) -> list[Pla
     random = np.random.default_rng([seed, 1])
     bags = planted_bags("Tumor", ["Normal", "Stroma", "Tumor"], count=count, presence=0.8, seed=seed)
     stroma = np.concatenate([bag.features[bag.concepts == "Stroma"] for bag in bags])
-    tint = strength * random.normal(size=stroma.shape[1]).astype(np.float32)
+    tint = np.asarray(strength * random.normal(size=stroma.shape[1]), np.float32)
     for bag in bags[::4] if strength else []:
         bag.features[bag.concepts == "Normal"] += tint
         bag.features[bag.concepts == "Tumor"] = random.choice(stroma, np.count_nonzero(bag.concepts == "Tumor"))

@@ -185,8 +185,8 @@ class Methods:
             return text
         return text + (
             " In an exploratory analysis, survival was compared by Kaplan–Meier curves, the log-rank test and Cox"
-            f" regression{self._cite('lifelines')}, and against {own.permutations:,} random groups of the same label"
-            f" and site composition"
+            f" regression{self._cite('lifelines')}, and against {own.permutations:,} random groups with the same"
+            f" labels and, where given, sites"
             f" ({'two-sided' if own.direction == 'two-sided' else f'one-sided, {own.direction}'};"
             " Holm-corrected over models and maps)."
         )

@@ -30,7 +30,7 @@ def composition(results: Results, name: str) -> Figure:
 
 def amounts(results: Results, model: str, name: str, target: str) -> Figure:
     curves = results.select("amounts", model=model, map=name, target=target).groupby("concept", sort=False)
-    figure, axes = new_figure(5.4, 2.9 + 0.2 * -(-len(curves) // 3))
+    figure, axes = new_figure(5.4, 2.9 + 0.2 * -(-len(curves) // 2))
     lines = [
         axes.plot(100 * curve["share"], 100 * curve["called"], "o-", markersize=3, color=results.colours[concept])[0]
         for concept, curve in curves
@@ -39,7 +39,9 @@ def amounts(results: Results, model: str, name: str, target: str) -> Figure:
         if term["threshold"]:
             axes.axvline(100 * term["threshold"], **GUIDE | {"color": results.colours[term["concept"]]})
     axes.set(xlabel="Share of the patches (%)", ylabel=f"Called “{short(target, 20)}” (%)", ylim=(-3, 103))
-    legend_below(figure, lines, [f"{concept} ({curve['slides'].iloc[0]} slides)" for concept, curve in curves], 3)
+    legend_below(
+        figure, lines, [f"{short(concept, 20)} ({curve['slides'].iloc[0]} slides)" for concept, curve in curves], 2
+    )
     return figure
 
 
