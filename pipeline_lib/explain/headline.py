@@ -32,15 +32,23 @@ class Calls:
     patients: np.ndarray
     """As numbers from 0."""
 
+    def _share_of_patient(self, slides: np.ndarray) -> np.ndarray:
+        return slides / np.maximum(np.bincount(self.patients, slides), 1)[self.patients]
+
     def weights(self, slides: np.ndarray) -> np.ndarray:
         """Among the marked slides, patients count equally, and both kinds of call weigh a half."""
-        each = slides / np.maximum(np.bincount(self.patients, slides), 1)[self.patients]
+        each = self._share_of_patient(slides)
         totals = np.array([each[~self.called].sum(), each[self.called].sum()])
         return each / 2 / np.maximum(totals, 1e-12)[self.called.astype(int)]
 
     def gains(self, slides: np.ndarray) -> np.ndarray:
         """What a rule adds to its balanced agreement by being true on each slide."""
         return self.weights(slides) * np.where(self.called, 1, -1)
+
+    def plain_gains(self, slides: np.ndarray) -> np.ndarray:
+        """The same without balance, which would pull a threshold away from where the model calls half of the slides."""
+        each = self._share_of_patient(slides)
+        return each / max(each.sum(), 1) * np.where(self.called, 1, -1)
 
     def fidelity(self, truth: np.ndarray, slides: np.ndarray) -> Estimate:
         """The mean of the agreement on the slides that are called, and on those that are not."""
@@ -68,25 +76,31 @@ class HeadlineSearch:
 
     def choose(self, slides: np.ndarray) -> Rule | None:
         """Of the rules whose concepts are all causes, the simplest that no other beats by more than luck."""
-        shares, gains = self.calls.shares, self.calls.gains(slides)
+        shares, gains, plain = self.calls.shares, self.calls.gains(slides), self.calls.plain_gains(slides)
         candidates = []
         for rules in best_rules(shares, gains, max_atoms=self.max_atoms, negation=self.negation).values():
-            rules_in_turn = (refined(rule, shares, gains) for rule in rules)
+            rules_in_turn = (refined(rule, shares, plain) for rule in rules)
             if best := next((rule for rule in rules_in_turn if self.interventions.support(rule, slides)), None):
                 candidates.append(best)
         unbeaten = (
             rule
             for number, rule in enumerate(candidates)
-            if not any(self._beats(larger, rule, gains) for larger in candidates[number + 1 :])
+            if not any(self._beats(larger, rule, slides) for larger in candidates[number + 1 :])
         )
         return next(unbeaten, None)
 
-    def _beats(self, larger: Rule, rule: Rule, gains: np.ndarray) -> bool:
-        differences = gains * (larger.truth(self.calls.shares).astype(int) - rule.truth(self.calls.shares))
-        by_patient = np.bincount(self.calls.patients, differences)
+    def _beats(self, larger: Rule, rule: Rule, slides: np.ndarray) -> bool:
+        """In balanced or plain agreement, and without losing in the other. Stray calls of a rare class blur the first."""
+        calls = self.calls
+        changes = larger.truth(calls.shares).astype(int) - rule.truth(calls.shares)
         more_concepts, more_thresholds = np.subtract(larger.size, rule.size).clip(min=0)
         bar = STANDARD_ERRORS + PER_THRESHOLD * min(more_concepts, more_thresholds)
-        return bool(by_patient.sum() > max(bar * np.linalg.norm(by_patient), SMALLEST_GAIN))
+        outcomes = set()
+        for gains in (calls.gains(slides), calls.plain_gains(slides)):
+            by_patient = np.bincount(calls.patients, gains * changes)
+            if abs(by_patient.sum()) > max(bar * np.linalg.norm(by_patient), SMALLEST_GAIN):
+                outcomes.add("wins" if by_patient.sum() > 0 else "loses")
+        return outcomes == {"wins"}
 
     def cross_validated_fidelity(self, slides: np.ndarray, folds: np.ndarray) -> Estimate:
         """Each fold is scored by the rule that the other folds choose."""
@@ -103,7 +117,8 @@ class HeadlineSearch:
         for name, threshold in rule.thresholds.items():
             interval = np.full(2, np.nan)
             if threshold:
-                draws = best_threshold(rule, name, calls.shares, counts[:, calls.patients] * calls.gains(slides))
+                resampled = counts[:, calls.patients] * calls.plain_gains(slides)
+                draws = best_threshold(rule, name, calls.shares, resampled)
                 interval = np.percentile(draws, [2.5, 97.5], method="nearest")
             effect = self.interventions.effect(rule, name, slides)
             terms.append(Term(name, name in rule.formula.negated_atoms, Estimate(threshold, *interval), effect))
