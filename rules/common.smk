@@ -19,7 +19,7 @@ from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.study.config import parse_config
 from pipeline_lib.study.errors import StudyError
 from pipeline_lib.study.samples import read_sheet
-from pipeline_lib.study.validation import classes_of, has_survival
+from pipeline_lib.study.validation import classes_of, has_survival, stages_for
 from pipeline_lib.terminal.log_filter import RunDisplay
 
 ROOT = pipeline_lib.root()
@@ -137,6 +137,12 @@ def results_folder(wildcards, output):
     return RESULTS
 
 
+def stages_asked_for():
+    """A target that is a file or a single rule completes no stage."""
+    stages = {"all", *stages_of_our_rules().values()}
+    return stages_for(stages.intersection(workflow.dag_settings.targets or ["all"]))
+
+
 def show_progress():
     """A dry run, --verbose and --printshellcmds get Snakemake's own output."""
     output = workflow.output_settings
@@ -147,4 +153,5 @@ def show_progress():
     stages = stages_of_our_rules() | dict.fromkeys(short)
     for handler in logger.handlers:
         if isinstance(handler, logging.StreamHandler) and not isinstance(handler, logging.FileHandler):
-            handler.addFilter(RunDisplay(stages, Path(RESULTS), partial(print, file=handler.stream, flush=True)))
+            show = partial(print, file=handler.stream, flush=True)
+            handler.addFilter(RunDisplay(stages, stages_asked_for, Path(RESULTS), show))

@@ -5,7 +5,7 @@ It filters the terminal only. The engine's own log file keeps every record, and 
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,13 @@ from pipeline_lib.terminal.progress import Progress
 MENDABLE = "ERROR"
 """The level at which a job logs what the user can mend. Its own faults are CRITICAL."""
 SUMMARISED = ("features", "train", "report")
+BOOKKEEPING = (
+    *("Building DAG", "DAG of jobs", "Select jobs", "Updating checkpoint", "Job ", "Rules claiming", "Provided "),
+    *("Using shell", "Assuming unrestricted", "host:", "Conda environments: ignored", "None"),
+    *("Touching output", "Removing ", "Waiting for", "SLURM run ID", "Cleaning up SLURM"),
+    *("Complete log", "Elapsed time", "Shutting down", "Will exit after"),
+)
+"""How the engine's messages start that tell a user nothing."""
 
 
 class _Job(NamedTuple):
@@ -24,10 +31,19 @@ class _Job(NamedTuple):
 
 
 class RunDisplay(logging.Filter):
-    def __init__(self, stages: Mapping[str, str | None], results: Path, show: Callable[[str], None]) -> None:
-        """`stages` has each of our rules, with its stage, or None if its jobs are too short to count."""
+    def __init__(
+        self,
+        stages: Mapping[str, str | None],
+        asked_for: Callable[[], Collection[str]],
+        results: Path,
+        show: Callable[[str], None],
+    ) -> None:
+        """`stages` has each of our rules, with its stage, or None if its jobs are too short to count.
+
+        `asked_for` gives the stages that this run brings up to date. The files of the others may be outdated.
+        """
         super().__init__()
-        self._stages, self._results, self._print = stages, results, show
+        self._stages, self._asked_for, self._results, self._print = stages, asked_for, results, show
         self._progress = Progress({}, self._show)
         self._jobs: dict[int, _Job] = {}
         self._shown: set[str] = set()
@@ -58,7 +74,7 @@ class RunDisplay(logging.Filter):
             return False
         elif record.getMessage().startswith("Trying to restart"):
             return not self._explained
-        return event == "shellcmd" or not (event or _is_bookkeeping(record))
+        return event == "shellcmd" or not (event or record.getMessage().startswith(BOOKKEEPING))
 
     def _expect(self, jobs_by_rule: Mapping[str, int]) -> None:
         jobs = Counter[str]()
@@ -117,31 +133,13 @@ class RunDisplay(logging.Filter):
     def _summarise(self) -> None:
         if {job.rule for job in self._jobs.values()} == {"check"}:
             return
-        files = [self._results / "steps" / step / "summary.txt" for step in SUMMARISED]
+        current = self._asked_for()
+        files = [self._results / "steps" / stage / "summary.txt" for stage in SUMMARISED if stage in current]
         lines = [line for file in files if file.exists() for line in file.read_text(encoding="utf-8").splitlines()]
-        if (page := self._results / "report.html").exists():
+        if "report" in current and (page := self._results / "report.html").exists():
             lines.append(f"Report: {page.absolute()}")
         if lines:
             self._show("\n".join(["", *lines]))
-
-
-def _is_bookkeeping(record: logging.LogRecord) -> bool:
-    starts = (
-        *("Building DAG", "Using shell", "Select jobs", "Updating checkpoint", "Touching output", "Removing "),
-        *("Complete log", "Elapsed time", "Shutting down", "Will exit after", "Assuming unrestricted", "host:"),
-        *(
-            "Job ",
-            "SLURM run ID",
-            "Cleaning up SLURM",
-            "Waiting for",
-            "DAG of jobs",
-            "Conda environments: ignored",
-            "Provided ",
-            "Rules claiming",
-            "None",
-        ),
-    )
-    return record.getMessage().startswith(starts)
 
 
 def _logged(job: _Job, level: str) -> list[str]:

@@ -168,6 +168,14 @@ def test_going_back_to_old_settings_serves_their_tables_and_trains_nothing(study
     assert study.tables()["predictions.tsv"] == finished.tables()["predictions.tsv"]
 
 
+def test_the_summary_leaves_out_stages_that_the_run_did_not_update(study):
+    output = study.run()
+    assert "AUROC" in output and "Report:" in output
+    study.configure(train={"models": {"meanpool": {"epochs": 1}}})
+    output = study.run("features")
+    assert "AUROC" not in output and "Report:" not in output
+
+
 def test_a_second_endpoint_embeds_nothing(study):
     study.configure(results="second", features={"folder": "results/features"})
     assert not {"embed_slides", "download_weights"} & study.would_run()
