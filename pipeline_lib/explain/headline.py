@@ -90,7 +90,7 @@ class HeadlineSearch:
         return next(unbeaten, None)
 
     def _beats(self, larger: Rule, rule: Rule, slides: np.ndarray) -> bool:
-        """In balanced or plain agreement, and without losing in the other. Stray calls of a rare class blur the first."""
+        """In balanced or plain agreement, and not losing in the other. Stray calls of a rare class blur the first."""
         calls = self.calls
         changes = larger.truth(calls.shares).astype(int) - rule.truth(calls.shares)
         more_concepts, more_thresholds = np.subtract(larger.size, rule.size).clip(min=0)
