@@ -154,10 +154,10 @@ class Methods:
     def _headlines(self) -> str:
         text = (
             "A model got a headline rule only if its AUROC’s interval lay above 0.5. The headline was the simplest rule"
-            " over the concepts’ shares that no larger rule beat by two or more standard errors in balanced agreement"
-            " with the model’s calls. Each of its concepts had to move the answer when its amount was changed at a"
-            " constant bag size or, under a NOT, when it was replaced by another concept. Fidelity is that agreement"
-            " on each fold, for the rule that the other folds chose."
+            " over the concepts’ shares that no larger rule beat by two or more standard errors in balanced or plain"
+            " agreement with the model’s calls. Each of its concepts had to move the answer when its amount was changed"
+            " at a constant bag size or, under a NOT, when it was replaced by another concept. Fidelity is the balanced"
+            " agreement on each fold, for the rule that the other folds chose."
         )
         if self.results.tables["shortcuts"].empty:
             return text
