@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test lint generate
+.PHONY: install demo test test-all lint generate
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ demo: install resources/demo/samples.tsv
 	@echo "Open results/report.html"
 
 test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-all: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install resources/demo/samples.tsv

@@ -23,6 +23,7 @@ def best_rules(study, label="all", name="cells"):
     return rules[(rules["label"] == label) & (rules["map"] == name)].groupby("model")["rule"].first().to_dict()
 
 
+@pytest.mark.slow
 def test_the_demo_with_another_rule_planted_gives_that_rule(tmp_path):
     main(["demo", str(tmp_path), "--rule", "Inflammatory AND NOT Neoplastic", "--slides", "48"])
     study = Study(
@@ -36,6 +37,7 @@ def test_the_demo_with_another_rule_planted_gives_that_rule(tmp_path):
     assert best_rules(study) == dict.fromkeys(["protomil", "transmil"], "Inflammatory AND NOT Neoplastic")
 
 
+@pytest.mark.slow
 def test_real_colon_images_give_the_known_rule(tmp_path, data):
     small = {
         "tiles": {"mpp": 0.55, "size": 64},
