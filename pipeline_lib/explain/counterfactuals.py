@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline_lib.explain.scoring import ensemble_logits
+from pipeline_lib.explain.scoring import ensemble_logits, ensemble_relevance
 from pipeline_lib.models.base import MILModel
 
 LARGEST_SHARE = 0.5
 """Removing more of a slide than this explains nothing."""
 SIZES_PER_PASS, PASSES = 8, 2
+RERANKINGS, LEADERS_RELEVANCE, MOST_LEADERS = 3, 0.9, 0.2
 
 
 @torch.no_grad()
@@ -20,7 +21,7 @@ def counterfactual(ensemble: Sequence[tuple[MILModel, Tensor]], relevance: np.nd
 
     The first pass tries sizes over the whole range, and the second those just below the first that changed the call.
     """
-    order = np.argsort(-relevance, kind="stable")
+    order = _removal_order(ensemble, relevance, call)
     too_few, most, enough = 0, int(LARGEST_SHARE * len(order)), 0
     for _ in range(PASSES):
         if most <= too_few:
@@ -32,6 +33,23 @@ def counterfactual(ensemble: Sequence[tuple[MILModel, Tensor]], relevance: np.nd
         enough = sizes[changed[0]]
         too_few, most = sizes[changed[0] - 1] if changed[0] else too_few, enough - 1
     return order[:enough]
+
+
+def _removal_order(ensemble: Sequence[tuple[MILModel, Tensor]], relevance: np.ndarray, call: int) -> np.ndarray:
+    """A few patches can draw all attention and hide others like them, so the rest is ranked again without them."""
+    order, settled = np.argsort(-relevance, kind="stable"), 0
+    for _ in range(RERANKINGS):
+        evidence = np.sort(relevance.clip(min=0))[::-1].cumsum()
+        settled += 1 + int(np.searchsorted(evidence, LEADERS_RELEVANCE * evidence[-1]))
+        if settled > MOST_LEADERS * len(order):
+            break
+        rest = np.sort(order[settled:])
+        reduced = [(model, tokens[torch.from_numpy(rest)]) for model, tokens in ensemble]
+        if ensemble_logits([model.pool(tokens[None])[0] for model, tokens in reduced]).argmax() != call:
+            break
+        relevance = ensemble_relevance(reduced, call)
+        order[settled:] = rest[np.argsort(-relevance, kind="stable")]
+    return order
 
 
 def _calls_without(ensemble: Sequence[tuple[MILModel, Tensor]], order: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -76,5 +76,9 @@ def ensemble_logits(members: Sequence[Tensor]) -> Tensor:
     return stack[0] if len(stack) == 1 else stack.log_softmax(-1).logsumexp(0) - float(np.log(len(stack)))
 
 
+def ensemble_relevance(ensemble: Sequence[tuple[MILModel, Tensor]], target: int) -> np.ndarray:
+    return torch.stack([model.relevance(tokens, target) for model, tokens in ensemble]).mean(0).cpu().numpy()
+
+
 def own_scorer(model: MILModel, tokens: Tensor) -> tuple[Scorer, Tensor]:
     return model.sub_bag_logits, tokens

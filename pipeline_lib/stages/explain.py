@@ -90,8 +90,11 @@ def draw_heatmaps(
         instances = _instances(settings, manifest, ensemble[0], slide)
         members = [(member, tokens_of(member, instances)) for member in ensemble]
         logits = scoring.ensemble_logits([member.pool(tokens[None])[0] for member, tokens in members])
-        call, relevance = int(logits.argmax()), _relevance(members, target)
-        for_call = relevance if call == target else -relevance if len(logits) == 2 else _relevance(members, call)
+        call, relevance = int(logits.argmax()), scoring.ensemble_relevance(members, target)
+        if call == target or len(logits) == 2:
+            for_call = relevance if call == target else -relevance
+        else:
+            for_call = scoring.ensemble_relevance(members, call)
         arrays = {"relevance": relevance, "counterfactual": counterfactual(members, for_call, call)}
         first, tokens = members[0]
         if isinstance(first, ProtoMIL):
@@ -103,10 +106,6 @@ def draw_heatmaps(
             left_to_test -= 1
         drawn[slide] = Heatmap(logits.tolist(), models.folds_for(case)[0], arrays)
     write_heatmaps(heatmaps, drawn)
-
-
-def _relevance(members: list[tuple[MILModel, torch.Tensor]], target: int) -> np.ndarray:
-    return torch.stack([member.relevance(tokens, target) for member, tokens in members]).mean(0).cpu().numpy()
 
 
 @torch.no_grad()

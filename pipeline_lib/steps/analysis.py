@@ -19,7 +19,7 @@ class ExplainStep(ModelsStep, MapsStep):
     explain: ExplainSettings
     positive: str | None
     seed: int
-    version: int = 2
+    version: int = 3
 
     outdates: ClassVar[tuple[str, ...]] = AFTER_EXPLAIN
 

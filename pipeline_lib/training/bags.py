@@ -114,3 +114,14 @@ def image_bags(folder: Path, *, size: int, overlap: float = 0, most_blank: float
                 raise StudyError(f"{path}: every patch is blank. Remove the image.")
             bags.append(Bag(path.stem, patches[blank < most_blank], label))
     return bags, classes
+
+
+def sample_instances(bags: Sequence[Bag], values: int, random: np.random.Generator) -> list[Bag]:
+    """Random parts of up to 500 bags, in memory, with about this many values in all."""
+    rows = max(1, values // bags[0].instances[:1].size)
+    chosen = [bags[at] for at in np.sort(random.permutation(len(bags))[: max(2, min(rows // 32, 500))])]
+    per_bag = max(1, rows // len(chosen))
+    return [
+        Bag(bag.name, bag.instances[np.sort(random.permutation(len(bag.instances))[:per_bag])], bag.label)
+        for bag in chosen
+    ]

@@ -25,8 +25,6 @@ def discriminative_patches(
     model: MILModel, bags: Sequence[Bag], label: int, count: int, *, seed: int
 ) -> list[tuple[int, int]]:
     """Bag and row of up to `count` patches of the class: those that tell it best, and are unlike each other."""
-    if model.settings.instances == "pixels":  # an untrained encoder cannot tell
-        return []
     random = np.random.default_rng([seed, label])
     sides = [[at for at, bag in enumerate(bags) if (bag.label == label) == side] for side in (True, False)]
     own, others = (random.permutation(side)[: MOST_BAGS // 2].tolist() for side in sides)

@@ -16,7 +16,7 @@ from pipeline_lib.models.protomil import ProtoMIL
 from pipeline_lib.models.transmil import TransMIL
 from pipeline_lib.study.settings.training import ModelSettings
 from pipeline_lib.training import prototypes
-from pipeline_lib.training.bags import Bag
+from pipeline_lib.training.bags import Bag, sample_instances
 from pipeline_lib.training.discriminative import initialise_detectors
 from pipeline_lib.training.inference import predict
 from pipeline_lib.training.trainer import Phase, Trainer
@@ -83,7 +83,9 @@ def _run(
     replay: dict[str, Any] | None = None,
 ) -> Trainer:
     torch.manual_seed(seed)
-    samples = _samples(training, np.random.default_rng(seed))
+    samples = [
+        bag.instances[:] for bag in sample_instances(training, STANDARDISE_ON_VALUES, np.random.default_rng(seed))
+    ]
     sample = np.concatenate(samples)
     model = build_model(settings, Shapes(sample.shape[1:], 1 + max(bag.label for bag in training)))
     model.encoder.standardise_like(torch.from_numpy(sample))
@@ -97,10 +99,3 @@ def _run(
         start = [initialise_detectors] if isinstance(model, TransMIL) else []
         trainer.run([*start, Phase("training", [(list(model.parameters()), 1)], settings.epochs)])
     return trainer
-
-
-def _samples(bags: Sequence[Bag], random: np.random.Generator) -> list[np.ndarray]:
-    rows = max(1, STANDARDISE_ON_VALUES // bags[0].instances[:1].size)
-    chosen = [bags[at].instances for at in np.sort(random.permutation(len(bags))[: max(2, min(rows // 32, 500))])]
-    each = max(1, rows // len(chosen))
-    return [instances[np.sort(random.permutation(len(instances))[:each])] for instances in chosen]

@@ -13,6 +13,7 @@ from pipeline_lib.models.protomil import ProtoMIL
 from pipeline_lib.training.bags import Bag
 from pipeline_lib.training.discriminative import discriminative_patches
 from pipeline_lib.training.inference import instance_chunks
+from pipeline_lib.training.pretraining import discriminative_parts, pretrain_parts
 from pipeline_lib.training.trainer import Phase, Step, Trainer
 
 HEAD_RATE, JOINT_RATE = 20, 0.3
@@ -80,15 +81,18 @@ def _place(model: ProtoMIL, bags: Sequence[Bag], prototype: int, source: tuple[i
 def _start_from_data(trainer: Trainer) -> None:
     """Some prototypes start on discriminative patches. The rest start on random ones, so that every tissue has some."""
     model, bags, random = cast(ProtoMIL, trainer.model), trainer.training, np.random.default_rng(trainer.seed)
+    head = pretrain_parts(trainer) if model.settings.instances == "pixels" else None
     for label in range(model.shapes.classes):
         prototypes = (model.classes == label).nonzero()[:, 0].tolist()
         own = random.choice([at for at, bag in enumerate(bags) if bag.label == label], len(prototypes)).tolist()
-        starts = discriminative_patches(
-            model, bags, label, round(DISCRIMINATIVE_SHARE * len(prototypes)), seed=trainer.seed
-        )
-        starts += [(bag, int(random.integers(len(bags[bag].instances)))) for bag in own]
-        for prototype, (bag, patch) in zip(prototypes, starts):
-            _place(model, bags, prototype, (bag, patch, 0))
+        count = round(DISCRIMINATIVE_SHARE * len(prototypes))
+        if head is None:
+            starts = [(*patch, 0) for patch in discriminative_patches(model, bags, label, count, seed=trainer.seed)]
+        else:
+            starts = discriminative_parts(model, head, bags, label, count)
+        starts += [(bag, int(random.integers(len(bags[bag].instances))), 0) for bag in own]
+        for prototype, source in zip(prototypes, starts):
+            _place(model, bags, prototype, source)
 
 
 def _project(trainer: Trainer) -> None:

@@ -34,6 +34,9 @@ class Oracle:
         called = torch.as_tensor(self.calls(dict(zip("abcdx", tokens.double().mean(1).numpy().T))))
         return 4.0 * torch.stack([~called, called], 1)
 
+    def relevance(self, tokens, target):
+        return tokens[:, 0]
+
 
 def tissues(random, most=0.9):
     """100 patches. Each tissue is missing from two fifths of the bags."""
@@ -171,3 +174,14 @@ def test_a_counterfactual_removes_the_lesion_and_little_else(lesion, found):
     bag = np.random.default_rng(0).permutation(np.r_[np.zeros(lesion, int), np.ones(1000 - lesion, int)])
     rows = counterfactual([(Oracle(lambda shares: shares["a"] > 0), torch.eye(5)[bag])], 1.0 * (bag == 0), call=1)
     assert np.count_nonzero(bag[rows] == 0) == found and len(rows) <= 1.15 * found
+
+
+def test_a_counterfactual_finds_lesion_patches_that_stronger_ones_hide():
+    class SeesFourAtOnce(Oracle):
+        def relevance(self, tokens, target):
+            return tokens[:, 0] * (tokens[:, 0].cumsum(0) <= 4)
+
+    bag = np.random.default_rng(0).permutation(np.r_[np.zeros(12, int), np.ones(288, int)])
+    model, tokens = SeesFourAtOnce(lambda shares: shares["a"] > 0), torch.eye(5)[bag]
+    rows = counterfactual([(model, tokens)], model.relevance(tokens, 1).numpy(), call=1)
+    assert sorted(rows) == np.flatnonzero(bag == 0).tolist()

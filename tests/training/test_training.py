@@ -92,6 +92,17 @@ def test_each_prototype_is_a_distinct_training_patch_of_its_class(instances, sha
         )
 
 
+def test_on_pixels_a_prototype_starts_on_the_rare_patch_that_makes_a_bag_positive():
+    random = np.random.default_rng(0)
+    bags = [Bag("", random.integers(0, 128, (12, 16, 16, 1), np.uint8), number % 2) for number in range(24)]
+    for bag in bags[1::2]:
+        bag.instances[5, 6:10] += 127
+    options = {"width": 16, "prototypes": 2, "augment": False, "epochs": 2, "joint_epochs": 0, "prune": 0}
+    model = fit(ProtoMILSettings(instances="pixels", **options), bags[:16], bags[16:20]).model
+    assert model.sources[model.classes == 1][0, 1] == 5
+    assert predict(model, bags[20:]).argmax(1).tolist() == [0, 1, 0, 1]
+
+
 @given(st.lists(st.integers(0, 6), min_size=10, max_size=10).map(np.array))
 def test_pruning_is_as_strict_as_its_limits_allow(agreeing):
     classes = np.arange(10) // 5

@@ -121,7 +121,7 @@ class ProtoMILSettings(ModelSettings):
     attention: Literal["per_prototype", "shared"] = "per_prototype"
     """`shared` is the paper's single attention, which cannot express that two concepts are both needed."""
     part_size: int = Field(2, ge=1)
-    """Side of a prototypical part in grid cells, for grids and pixels."""
+    """Side of a prototypical part in grid cells. For pixels the default is 4, which holds a whole nucleus."""
     cluster_weight: float = Field(0.1, ge=0)
     """Weight of the cluster loss."""
     separation_weight: float = Field(0.01, ge=0)
@@ -134,6 +134,11 @@ class ProtoMILSettings(ModelSettings):
     """Largest share of the prototypes that pruning removes."""
     neighbours: int = Field(6, ge=1)
     """Nearest training patches by which a prototype is judged and shown."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _larger_parts_for_pixels(cls, values: Any) -> Any:
+        return {"part_size": 4} | values if isinstance(values, dict) and values.get("instances") == "pixels" else values
 
 
 class PoolingSettings(ModelSettings):
