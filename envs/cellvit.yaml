@@ -1,4 +1,4 @@
-# For `command: cellvit`. CellViT has its own licence, and downloads its weights on first use.
+# For `command: cellvit`. CellViT has its own licence. Its weights go to CELLVIT_CACHE, or ~/.cache/cellvit.
 channels:
   - conda-forge
 dependencies:

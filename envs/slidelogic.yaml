@@ -21,6 +21,7 @@ dependencies:
   - pandas==2.3.3
   - pillow==13.0.0
   - pydantic==2.14.4
+  - pydicom==3.0.2
   - PyYAML==6.0.5
   - safetensors==0.8.0
   - scikit-learn==1.9.1

@@ -149,7 +149,7 @@ def show_progress():
     if not workflow.is_main_process or output.dryrun or output.verbose or output.printshellcmds:
         return
     short = ["slide_settings", "analysis_settings", "check", "check_slides", "download_weights", "gather_features"]
-    short += ["tiles", "features", "tabulate_concepts", "concepts", "split", "train", "all"]
+    short += ["download_detector", "tiles", "features", "tabulate_concepts", "concepts", "split", "train", "all"]
     stages = stages_of_our_rules() | dict.fromkeys(short)
     for handler in logger.handlers:
         if isinstance(handler, logging.StreamHandler) and not isinstance(handler, logging.FileHandler):

@@ -77,10 +77,28 @@ rule detect_cells:
         " --fit {input.fit:q} --batch {wildcards.batch} --device {params.device} --threads {threads} --log {log:q}"
 
 
+rule download_detector:
+    """Fetch the weights of a preset detector where Snakemake runs, as compute nodes may have no network."""
+    input:
+        settings=results("batches/cells/{map}/settings.json"),
+    output:
+        sentinel=touch(results("batches/cells/{map}/weights.downloaded")),
+    log:
+        results("logs/batches/cells/{map}/download.log"),
+    localrule: True
+    conda:
+        detector_environment
+    params:
+        run=run_step_outside_conda,
+    shell:
+        "{params.run} stages.cells:download_detector --settings {input.settings:q} --log {log:q}"
+
+
 rule run_cell_detector:
     """Run the user's detector on a batch of slides. The conda environment is the detector's alone."""
     input:
         settings=results("batches/cells/{map}/settings.json"),
+        weights=detector_weights,
         manifest=after(rules.gather_features.output.manifest),
     output:
         sentinel=touch(results("batches/cells/{map}/batch{batch}.ran")),

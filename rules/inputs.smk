@@ -147,6 +147,11 @@ def detector_environment(wildcards):
     return str(ROOT / "envs" / "cellvit.yaml") if detector.command == "cellvit" else ENVIRONMENT
 
 
+def detector_weights(wildcards):
+    is_preset = DETECTION.settings(wildcards).detector.command == "cellvit"
+    return after(rules.download_detector.output.sentinel.format(map=wildcards.map)) if is_preset else []
+
+
 def detection_batches(wildcards):
     step = ASSIGNMENT.settings(wildcards)
     maker = rules.detect_cells if step.fit else rules.run_cell_detector

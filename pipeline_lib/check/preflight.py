@@ -3,6 +3,7 @@
 import logging
 import math
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pipeline_lib.concepts.annotations import check_groups
 from pipeline_lib.explain.formulas import parse_formula
 from pipeline_lib.features.backbones import backbone_for
 from pipeline_lib.geometry.annotations import read_annotations
+from pipeline_lib.slides.colour import profile_name
 from pipeline_lib.slides.isolation import isolated
 from pipeline_lib.slides.slide import open_slide
 from pipeline_lib.slides.source import Header
@@ -29,23 +31,29 @@ log = logging.getLogger(__name__)
 
 def check_study(*, settings: Check) -> None:
     slides = [slide for batch in settings.batches for slide in batch]
-    headers, problems = {}, []
-    for slide, header in zip(slides, isolated(_header_reader, slides)):
+    headers, profiles, problems = {}, dict(settings.colour_profiles), []
+    for slide, opened_slide in zip(slides, isolated(_header_reader, slides)):
         place = f'{slide.place}: slide "{slide.slide_id}"'
-        if isinstance(header, Exception):
-            log.warning("%s may be left out: %s.", place, header)
+        if isinstance(opened_slide, Exception):
+            log.warning("%s may be left out: %s.", place, opened_slide)
             continue
+        header, profiles[slide.slide_id] = opened_slide
         headers[slide.slide_id] = header
+        if header.note:
+            log.warning("%s: %s.", place, header.note)
         if settings.features is None:
             continue
         if header.mpp is None:
-            problems.append(f'{place} has no microns-per-pixel in its metadata. Add it in the "mpp" column.')
+            problems.append(
+                f'{place} has no microns-per-pixel in its metadata. Add it in the "mpp" column, or set slide_mpp for'
+                " all such slides."
+            )
         elif header.mpp > ENLARGED_FROM * settings.tiles.mpp:
             log.warning("%s is scanned at %.3g µm/px, so its patches are enlarged.", place, header.mpp)
     opened = [(slide, headers[slide.slide_id]) for slide in slides if slide.slide_id in headers]
     refuse([*problems, *_annotation_problems(settings, opened), *_query_problems(settings.queries)])
 
-    for note in [*settings.notes, *slurm_warnings(Path("slurm/config.yaml"))]:
+    for note in [*settings.notes, *_profile_notes(settings, profiles), *slurm_warnings(Path("slurm/config.yaml"))]:
         log.warning(note)
     to_do = settings.without_features
     estimate = _estimate(settings, [headers[slide] for slide in to_do if slide in headers])
@@ -56,17 +64,28 @@ def check_study(*, settings: Check) -> None:
         log.info(line)
 
 
-def _header_reader() -> Callable[[PendingSlide], Header | OSError]:
+def _header_reader() -> Callable[[PendingSlide], tuple[Header, str] | OSError]:
     return _read_header
 
 
-def _read_header(pending: PendingSlide) -> Header | OSError:
+def _read_header(pending: PendingSlide) -> tuple[Header, str] | OSError:
+    """With the name of its colour profile."""
     try:
-        with open_slide(pending.files["path"], mpp=pending.mpp) as slide:
+        with open_slide(pending.files["path"], mpp=pending.mpp, default_mpp=pending.default_mpp) as slide:
             lacks_only_scale(slide)
-            return slide.header
+            return slide.header, profile_name(slide.source.profile())
     except OSError as error:
         return error
+
+
+def _profile_notes(settings: Check, profiles: dict[str, str]) -> Iterator[str]:
+    counts = Counter(profiles.values())
+    if len(counts) > 1 and settings.features and not settings.features.colour_profile:
+        kinds = ", ".join(f'"{name}" in {count}' for name, count in counts.most_common(6))
+        yield (
+            f"The slides carry {len(counts)} different colour profiles ({kinds}), so the same stain has other pixels"
+            " from one to the next. To apply them, set features.colour_profile: true."
+        )
 
 
 def _annotation_problems(settings: Check, slides: list[tuple[PendingSlide, Header]]) -> Iterator[str]:

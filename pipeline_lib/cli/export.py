@@ -8,7 +8,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from pipeline_lib.cli.study import open_study
-from pipeline_lib.features.exporting import Layout, export_h5
+from pipeline_lib.features.exporting import Layout, export_h5, export_tensor
 from pipeline_lib.features.store import Store
 from pipeline_lib.planning.drafts import is_current
 from pipeline_lib.slides.patches import PatchReader
@@ -33,6 +33,8 @@ def export_results(
             _export_patches(manifest.slide_file(slide), store, folder / name, study.config.tiles.size)
         else:
             export_h5(store, folder / f"{name}.h5", layout, name=slide)
+        if layout == "clam":
+            export_tensor(store, folder / "pt_files" / f"{name}.pt")
     print(f"Wrote {len(manifest.usable)} slides to {folder}.")
 
 

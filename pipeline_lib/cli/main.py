@@ -45,6 +45,11 @@ def _parser() -> argparse.ArgumentParser:
     sheet.add_argument("--id", dest="id_column", help="the column, by name or number, with slide or patient ids")
     sheet.add_argument("--label", dest="label_column", default="label", help="the column with the class")
     sheet.add_argument("--output", type=Path, default=Path("config/samples.tsv"), help="default: %(default)s")
+    sheet.add_argument(
+        "--add", action="store_true", help="add the slides that the sheet lacks, and leave its rows alone"
+    )
+    sheet.add_argument("--patient-pattern", metavar="REGEX", help="what it matches in a slide's name is the patient")
+    sheet.add_argument("--mpp", type=float, help="microns per pixel of all these slides, whatever their files say")
 
     command("status", "status:show_status", "Show progress, failures and disk use.", in_study=True)
     clean = command("clean", "clean:clean_results", "List results that the study no longer uses.", in_study=True)

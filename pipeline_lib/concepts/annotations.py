@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline_lib.concepts.maps import NONE, NoConcepts, SlideConcepts, SlideInput, among, new_names
+from pipeline_lib.concepts.maps import NONE, NoConcepts, SlideConcepts, SlideInput
 from pipeline_lib.geometry.annotations import Annotations, read_annotations
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.study.errors import StudyError, listing
 from pipeline_lib.study.settings.concepts import AnnotationMap, ClassifierMap
-from pipeline_lib.tables.values import natural_order
+from pipeline_lib.tables.values import among, natural_order
 
 LESION_CONCEPTS = ["Normal", "Mix", "Tumor"]
 TOLERANCE = 1e-6
@@ -29,12 +29,12 @@ def assign(settings: AnnotationMap, slide: SlideInput) -> SlideConcepts:
     if target and not share.any() and not annotations.shares(slide.patches, target).any():
         raise NoConcepts("its outlines touch no patch, so their scale, origin or file may be wrong")
     codes = (share > settings.normal_below + TOLERANCE).astype(np.int16) + (share >= settings.tumor_above - TOLERANCE)
-    return _renamed(SlideConcepts(codes, LESION_CONCEPTS), settings)
+    return _renamed(SlideConcepts(codes, LESION_CONCEPTS, [*LESION_CONCEPTS, *annotations.groups]), settings)
 
 
 def _renamed(concepts: SlideConcepts, settings: AnnotationMap) -> SlideConcepts:
     """Here `ignore` names groups of the file, and a group called Normal is not the concept Normal."""
-    return concepts.recoded(new_names(concepts.names, settings.model_copy(update={"ignore": []})))
+    return concepts.recoded(settings.without("ignore").new_names(concepts.names))
 
 
 def read(settings: AnnotationMap | ClassifierMap, slide: SlideInput) -> Annotations:
@@ -52,7 +52,7 @@ def check_groups(annotations: Annotations, settings: AnnotationMap, file: Path) 
 def largest_group(annotations: Annotations, patches: Patches, settings: AnnotationMap | ClassifierMap) -> SlideConcepts:
     cut_out = among(annotations.groups, settings.exclude)
     groups = [group for group in annotations.groups if group not in cut_out]
-    named = dict(zip(groups, new_names(groups, settings)))
+    named = dict(zip(groups, settings.new_names(groups)))
     names = natural_order(name for name in named.values() if name is not None)
     shares = [
         annotations.shares(patches, [group for group in groups if named[group] == name], without=cut_out)
@@ -68,4 +68,4 @@ def largest_group(annotations: Annotations, patches: Patches, settings: Annotati
     table = np.stack(shares, axis=1)
     best = (table.round(6) - 1e-9 * table.sum(axis=0).argsort().argsort()).argmax(axis=1)
     enough = table.max(axis=1) >= max(settings.min_share - TOLERANCE, TOLERANCE)
-    return SlideConcepts(np.where(enough, best, NONE), names).recoded(names)
+    return SlideConcepts(np.where(enough, best, NONE), names, annotations.groups).recoded(names)

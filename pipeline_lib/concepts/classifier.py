@@ -8,9 +8,9 @@ import numpy as np
 from pipeline_lib.concepts import annotations
 from pipeline_lib.concepts.linear import FIT_VALUES, on_raw_features, standardised
 from pipeline_lib.concepts.maps import NONE, Fit, NoConcepts, SlideInput
-from pipeline_lib.study.errors import StudyError, listing
+from pipeline_lib.study.errors import StudyError, listing, refuse, suggestion
 from pipeline_lib.study.settings.concepts import ClassifierMap
-from pipeline_lib.tables.values import common_spellings
+from pipeline_lib.tables.values import among, common_spellings
 
 STRENGTH, FOLDS = 0.01, 5
 
@@ -30,12 +30,13 @@ def _examples(
     settings: ClassifierMap, slides: Sequence[SlideInput], random: np.random.Generator
 ) -> tuple[np.ndarray, ...]:
     each = max(1, FIT_VALUES // slides[0].store.attributes["width"] // len(slides))
-    features, labels, patients = [slides[0].store.array()[:0]], [], []
+    features, labels, patients, groups = [slides[0].store.array()[:0]], [], [], set[str]()
     for slide in slides:
         with suppress(NoConcepts):
             given = annotations.largest_group(
                 annotations.read(settings, slide), slide.patches, settings.model_copy(update={"rename": {}})
             )
+            groups.update(given.source_names)
             for code in np.unique(given.codes[given.codes != NONE]):  # by class, so that small lesions stay in
                 rows = np.sort(
                     random.permutation(np.flatnonzero(given.codes == code))[: max(1, each // len(given.names))]
@@ -43,6 +44,12 @@ def _examples(
                 features.append(slide.store.array()[rows])
                 labels += [given.names[code]] * len(rows)
                 patients += [slide.patient_id or slide.slide_id] * len(rows)
+    refuse(
+        f'config, concepts: no annotation has the group "{name}" of a classifier\'s {key}. {suggestion(name, groups)}'
+        for key, names in (("ignore", settings.ignore), ("exclude", settings.exclude))
+        for name in names
+        if not among(groups, [name])
+    )
     spelling = common_spellings(labels)
     return (
         np.concatenate(features, dtype=np.float32),

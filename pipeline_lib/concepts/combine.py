@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from pipeline_lib.concepts.maps import NONE, SlideConcepts, SlideInput, among, new_names
+from pipeline_lib.concepts.maps import NONE, SlideConcepts, SlideInput
 from pipeline_lib.study.settings.concepts import CombinedMap
+from pipeline_lib.tables.values import among
 
 
 def assign(settings: CombinedMap, slide: SlideInput) -> SlideConcepts:
@@ -12,7 +13,7 @@ def assign(settings: CombinedMap, slide: SlideInput) -> SlideConcepts:
     codes = np.where(
         (first.codes == NONE) | (second.codes == NONE), NONE, first.codes * len(second.names) + second.codes
     )
-    final = new_names(pairs, settings)
+    final = settings.new_names(pairs)
     kept = [
         new if not settings.keep or among([old, new or old], settings.keep) else None for old, new in zip(pairs, final)
     ]

@@ -1,6 +1,7 @@
 """Run a cell detector that is another program."""
 
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,19 +13,22 @@ from pipeline_lib.study.settings.concepts import CellMap
 
 # The options of the cellvit package, version 1.0.9.
 CELLVIT = [
-    *(
-        "cellvit-inference",
-        "--model",
-        "SAM",
-        "--nuclei_taxonomy",
-        "pannuke",
-        "--outdir",
-        "{out}",
-        "--cpu_count",
-        "{threads}",
-    ),
+    *("cellvit-inference", "--model", "SAM", "--nuclei_taxonomy", "pannuke", "--outdir", "{out}"),
+    *("--cpu_count", "{cpus}", "--ray_worker", "{workers}"),
     *("process_wsi", "--wsi_path", "{slide}", "--wsi_mpp", "{mpp}", "--wsi_magnification", "{magnification}"),
 ]
+CELLVIT_DOWNLOAD = "cellvit-download-models"
+# It keeps two CPUs for itself, and left alone it starts a worker for each six of the rest, which can be none.
+CELLVIT_OWN_CPUS, CPUS_PER_WORKER, MOST_WORKERS = 2, 6, 9
+
+
+def download_cellvit_weights() -> None:
+    """If CellViT is not installed, the attempt to run it will say so."""
+    if shutil.which(CELLVIT_DOWNLOAD) and subprocess.run([CELLVIT_DOWNLOAD], stdin=subprocess.DEVNULL).returncode:
+        raise StudyError(
+            f'config, concepts: "{CELLVIT_DOWNLOAD}" failed. Run it where there is a network, and set CELLVIT_CACHE to'
+            " the folder that it filled."
+        )
 
 
 def run_detector(settings: CellMap, slide: Path, frame: Frame, *, threads: int = 1) -> Cells:
@@ -33,6 +37,9 @@ def run_detector(settings: CellMap, slide: Path, frame: Frame, *, threads: int =
     with tempfile.TemporaryDirectory() as out:
         values = {"slide": slide.absolute(), "out": out, "mpp": frame.mpp, "threads": threads}
         values["magnification"] = round(frame.magnification or 0)
+        if settings.command == "cellvit":
+            spare = max(1, threads - CELLVIT_OWN_CPUS)
+            values |= {"cpus": CELLVIT_OWN_CPUS + spare, "workers": min(max(1, spare // CPUS_PER_WORKER), MOST_WORKERS)}
         arguments = [re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), part) for part in template]
         try:
             subprocess.run(arguments, check=True, stdin=subprocess.DEVNULL)

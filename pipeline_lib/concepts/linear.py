@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline_lib.concepts.maps import SlideConcepts, SlideInput, new_names
+from pipeline_lib.concepts.maps import SlideConcepts, SlideInput
 from pipeline_lib.study.settings.concepts import MapSettings
 
 ROWS_AT_ONCE = 8192
@@ -18,7 +18,7 @@ def assign(settings: MapSettings, slide: SlideInput) -> SlideConcepts:
         features[start : start + ROWS_AT_ONCE].astype(np.float32) for start in range(0, len(features), ROWS_AT_ONCE)
     )
     codes = np.concatenate([(chunk @ weights + bias).argmax(axis=1) for chunk in chunks])
-    return SlideConcepts(codes, names).recoded(new_names(names, settings))
+    return SlideConcepts(codes, names).recoded(settings.new_names(names))
 
 
 def standardised(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -13,8 +13,7 @@ from pipeline_lib.geometry.documents import Frame
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.steps.inputs import by_name
 from pipeline_lib.storage.arrays import Arrays, write_arrays
-from pipeline_lib.study.settings.concepts import MapSettings
-from pipeline_lib.tables.values import common_spellings, name_key, natural_order
+from pipeline_lib.tables.values import common_spellings, natural_order
 
 NONE = -1
 
@@ -28,12 +27,14 @@ class SlideConcepts:
     codes: np.ndarray
     """Each patch's index into `names`, or NONE."""
     names: list[str]
+    source_names: Sequence[str] = ()
+    """The classes that the source knew before `rename` and `ignore`, by which those two are checked."""
 
     def recoded(self, new_names: Sequence[str | None], order: list[str] | None = None) -> "SlideConcepts":
         """Give each name a new one. Equal names merge, and None drops."""
         order = order or natural_order(name for name in new_names if name is not None)
         table = np.array([order.index(name) if name in order else NONE for name in new_names] + [NONE], np.int16)
-        return SlideConcepts(table[self.codes], order)
+        return SlideConcepts(table[self.codes], order, self.source_names or self.names)
 
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes[self.codes != NONE], minlength=len(self.names))
@@ -81,30 +82,21 @@ class SlideInput:
         return self.file
 
 
-def among(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
-    keys = set(map(name_key, wanted))
-    return [name for name in names if name_key(name) in keys]
-
-
-def new_names(names: Sequence[str], settings: MapSettings) -> list[str | None]:
-    """What `rename` and `ignore` make of each name."""
-    renamed = {name_key(old): new for old, new in settings.rename.items()}
-    final = [renamed.get(name_key(name), name) for name in names]
-    spelling = common_spellings(final)
-    return [None if among([old, new], settings.ignore) else spelling[new] for old, new in zip(names, final)]
-
-
 class SlideSummary(NamedTuple):
     names: list[str]
     counts: list[int]
     note: str
     """Why the slide has no concepts."""
+    source_names: list[str] = []
 
 
 def write_map(path: Path, slides: Mapping[str, SlideConcepts], notes: Mapping[str, str]) -> None:
     """One shard of a map."""
     codes = {slide: concepts.codes.astype(np.int16) for slide, concepts in slides.items()}
-    summaries = {slide: (concepts.names, concepts.counts(), notes.get(slide, "")) for slide, concepts in slides.items()}
+    summaries = {
+        slide: (concepts.names, concepts.counts(), notes.get(slide, ""), concepts.source_names)
+        for slide, concepts in slides.items()
+    }
     write_arrays(path, codes, summaries)
 
 
@@ -122,6 +114,10 @@ class ConceptMap:
         """The concepts that some patch has."""
         pairs = (pair for summary in self._summaries.values() for pair in zip(summary.names, summary.counts))
         return natural_order(self._spelling[name] for name, count in pairs if count)
+
+    @property
+    def source_names(self) -> list[str]:
+        return natural_order(name for summary in self._summaries.values() for name in summary.source_names)
 
     def counts(self, slide: str) -> dict[str, int]:
         """Patches of each concept that the slide has."""

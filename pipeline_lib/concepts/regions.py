@@ -4,10 +4,11 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.spatial import KDTree
 
-from pipeline_lib.concepts.maps import NONE, NoConcepts, SlideConcepts, SlideInput, among, new_names
+from pipeline_lib.concepts.maps import NONE, NoConcepts, SlideConcepts, SlideInput
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.study.errors import StudyError
 from pipeline_lib.study.settings.concepts import RegionMap
+from pipeline_lib.tables.values import among
 
 REGIONS = ["Non-Tumor", "Border", "Tumor"]
 MOST_ROUNDS = 100
@@ -26,7 +27,7 @@ def assign(settings: RegionMap, slide: SlideInput) -> SlideConcepts:
     distance, _ = KDTree(patches.coords[tumour]).query(
         patches.coords, distance_upper_bound=1.01 * settings.border_um / mpp + 1e-6
     )
-    return SlideConcepts(tumour + np.isfinite(distance).astype(np.int16), REGIONS).recoded(new_names(REGIONS, settings))
+    return SlideConcepts(tumour + np.isfinite(distance).astype(np.int16), REGIONS).recoded(settings.new_names(REGIONS))
 
 
 def smoothed(tumour: np.ndarray, patches: Patches) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline_lib.concepts.maps import NONE, NoConcepts, SlideConcepts, SlideInput, new_names
+from pipeline_lib.concepts.maps import NONE, NoConcepts, SlideConcepts, SlideInput
 from pipeline_lib.geometry.cells import table_points
 from pipeline_lib.study.errors import StudyError
 from pipeline_lib.study.settings.concepts import TableMap
@@ -13,7 +13,7 @@ from pipeline_lib.tables.values import is_missing
 def assign(settings: TableMap, slide: SlideInput) -> SlideConcepts:
     table = read_table(slide.require_file(), ["x", "y", "concept"])
     names, codes = np.unique(np.array(table.values("concept"), str), return_inverse=True)
-    final = [None if is_missing(old) else new for old, new in zip(names, new_names(names.tolist(), settings))]
+    final = [None if is_missing(old) else new for old, new in zip(names, settings.new_names(names.tolist()))]
     given = SlideConcepts(codes, names.tolist()).recoded(final)
     if table.find("x") is None:
         if len(table.rows) != len(slide.store):
@@ -31,7 +31,7 @@ def assign(settings: TableMap, slide: SlideInput) -> SlideConcepts:
         raise StudyError(
             f"{table.place(row[clash[0]])}: another row gives this patch another concept. Keep one per patch."
         )
-    return SlideConcepts(result, given.names)
+    return SlideConcepts(result, given.names, given.source_names)
 
 
 def _matches(table: Table, slide: SlideInput) -> tuple[np.ndarray, np.ndarray]:

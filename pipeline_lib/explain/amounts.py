@@ -22,6 +22,7 @@ class _Design:
     altered: int
     swapped_for: int
     counts: np.ndarray
+    compared_with: int = 0
 
 
 @torch.no_grad()
@@ -37,16 +38,16 @@ def probe_amounts(
     random = np.random.default_rng(seed)
     members = [random.permutation(np.flatnonzero(codes == group)) for group in range(groups)]
     # A group that must grow repeats its patches.
-    bags = [
-        np.concatenate([np.resize(rows, count) for rows, count in zip(members, design.counts)]) for design in designs
-    ]
+    distinct, bag_of_design = np.unique([design.counts for design in designs], axis=0, return_inverse=True)
+    bags = [np.concatenate([np.resize(rows, count) for rows, count in zip(members, counts)]) for counts in distinct]
     batches = torch.tensor(np.sort(bags), device=ensemble[0][1].device).split(max(1, TOKENS_AT_ONCE // size))
     logits = ensemble_logits([torch.cat([model.pool(tokens[rows]) for rows in batches]) for model, tokens in ensemble])
     return Probes(
         altered=np.array([design.altered for design in designs]),
         swapped_for=np.array([design.swapped_for for design in designs]),
+        compared_with=np.array([design.compared_with for design in designs]),
         shares=np.array([design.counts[:-1] / size for design in designs]),
-        logits=logits.cpu().numpy(),
+        logits=logits.cpu().numpy()[bag_of_design],
     )
 
 
@@ -65,7 +66,20 @@ def _designs(reference: np.ndarray) -> list[_Design]:
             counts = others.copy()
             counts[other] += reference[concept]
             designs.append(_Design(concept, other, counts))
-    return designs
+    return designs + _second_removals(designs, size)
+
+
+def _second_removals(designs: list[_Design], size: int) -> list[_Design]:
+    """A concept under an OR decides only where the others are missing, which few slides may offer by themselves."""
+    removals = []
+    for number, first in enumerate(designs):
+        if number and first.swapped_for == NO_SWAP and not first.counts[first.altered]:
+            for concept in np.flatnonzero(first.counts[:-1]).tolist():
+                others = np.where(np.arange(len(first.counts)) == concept, 0, designs[0].counts)
+                others[first.altered] = 0
+                if others.any():
+                    removals.append(_Design(concept, NO_SWAP, _scaled(others, size), number))
+    return removals
 
 
 def _scaled(counts: np.ndarray, total: int) -> np.ndarray:

@@ -34,6 +34,7 @@ class Interventions:
     patient: np.ndarray
     altered: np.ndarray
     swapped_for: np.ndarray
+    second_removal: np.ndarray
     before: np.ndarray
     after: np.ndarray
     changes: np.ndarray
@@ -46,7 +47,9 @@ class Interventions:
         """`probes` is by the slide's row in `patients`."""
         slides = list(probes.values())
         lengths = [len(slide.altered) for slide in slides]
-        slide_rows, references = np.repeat(list(probes), lengths), np.repeat(np.cumsum([0, *lengths[:-1]]), lengths)
+        slide_rows = np.repeat(list(probes), lengths)
+        compared_with = np.concatenate([slide.compared_with for slide in slides])
+        references = np.repeat(np.cumsum([0, *lengths[:-1]]), lengths) + compared_with
         shares = np.concatenate([slide.shares for slide in slides])
         logits = np.concatenate([slide.logits for slide in slides])
         answers = np.column_stack([scalar(logits, target, "probability"), logits.argmax(axis=1) == target])
@@ -56,6 +59,7 @@ class Interventions:
             patient=patients[slide_rows],
             altered=np.concatenate([slide.altered for slide in slides]),
             swapped_for=np.concatenate([slide.swapped_for for slide in slides]),
+            second_removal=compared_with > 0,
             before=shares[references],
             after=shares,
             changes=answers - answers[references],
@@ -78,6 +82,9 @@ class Interventions:
         helping = [self.concepts.index(other) for other in rule.thresholds if other not in negated]
         neutral = decisive & ~np.isin(self.swapped_for[rows], helping)
         decisive = neutral if neutral.any() else decisive  # a map may have no third concept
+        as_they_are = decisive & ~self.second_removal[rows]
+        if len(np.unique(self.patient[rows][as_they_are])) >= 2 * FEWEST_PATIENTS:
+            decisive = as_they_are
         signed = (self.changes[rows] * np.where(is_now, 1, -1)[:, None])[decisive]
         _, patient = np.unique(self.patient[rows][decisive], return_inverse=True)
         counts = np.bincount(patient)

@@ -87,7 +87,16 @@ class HeadlineSearch:
             for number, rule in enumerate(candidates)
             if not any(self._beats(larger, rule, slides) for larger in candidates[number + 1 :])
         )
-        return next(unbeaten, None)
+        simplest = next(unbeaten, None)
+        if simplest is None or self._decides(simplest, slides):
+            return simplest
+        # It may lack a further cause, which seldom occurs alone and so adds little agreement.
+        agreement = gains @ simplest.truth(shares)
+        better = (rule for rule in unbeaten if gains @ rule.truth(shares) > agreement and self._decides(rule, slides))
+        return next(better, simplest)
+
+    def _decides(self, rule: Rule, slides: np.ndarray) -> bool:
+        return all(self.interventions.effect(rule, name, slides).follows >= DECIDES_FROM for name in rule.thresholds)
 
     def _beats(self, larger: Rule, rule: Rule, slides: np.ndarray) -> bool:
         """In balanced or plain agreement, and not losing in the other. Stray calls of a rare class blur the first."""

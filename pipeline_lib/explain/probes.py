@@ -20,18 +20,19 @@ class Probes:
     """The concept whose amount each bag changes."""
     swapped_for: np.ndarray
     """The group that has taken its place. With NO_SWAP, all the others have shrunk or grown alike."""
+    compared_with: np.ndarray
+    """The bag from which it differs in that concept alone: the reference, or one that already lacks another concept."""
     shares: np.ndarray
     """Bags × concepts."""
     logits: np.ndarray
 
     def stacked(self) -> np.ndarray:
-        return np.column_stack([self.altered, self.swapped_for, self.shares, self.logits])
+        return np.column_stack([self.altered, self.swapped_for, self.compared_with, self.shares, self.logits])
 
     @classmethod
     def unstacked(cls, stack: np.ndarray, *, concepts: int) -> "Probes":
-        return cls(
-            stack[:, 0].astype(int), stack[:, 1].astype(int), stack[:, 2 : 2 + concepts], stack[:, 2 + concepts :]
-        )
+        altered, swapped_for, compared_with = stack[:, :3].astype(int).T
+        return cls(altered, swapped_for, compared_with, stack[:, 3 : 3 + concepts], stack[:, 3 + concepts :])
 
 
 def dose_response(slides: Sequence[Probes], concepts: Sequence[str], target: int) -> pd.DataFrame:
@@ -43,7 +44,7 @@ def dose_response(slides: Sequence[Probes], concepts: Sequence[str], target: int
     for number, concept in enumerate(concepts):
         probabilities, calls = [], []
         for probes in slides:
-            doses = (probes.altered == number) & (probes.swapped_for == NO_SWAP)
+            doses = (probes.altered == number) & (probes.swapped_for == NO_SWAP) & (probes.compared_with == 0)
             if doses.any():
                 shares, logits = probes.shares[doses, number], probes.logits[doses]
                 probabilities.append(np.interp(DOSES, shares, scalar(logits, target, "probability")))

@@ -32,10 +32,11 @@ def embed_slide(
 ) -> Store:
     """Patches that cannot be decoded are left out, and counted in the attribute `damaged`."""
     started = time.monotonic()
+    reader = PatchReader(slide, patches, encoder.side, colour_profile=encoder.settings.colour_profile)
     try:
         with writing_store(path) as store, _one_torch_thread():
             kept = 0
-            for indices, outputs in _embedded(PatchReader(slide, patches, encoder.side), encoder, threads):
+            for indices, outputs in _embedded(reader, encoder, threads):
                 for name, rows in zip(("coords", "features", "grid"), (patches.coords[indices], *outputs)):
                     store.append(name, rows)
                 kept += len(indices)

@@ -36,3 +36,11 @@ def export_h5(store: Store, path: Path, layout: Layout, *, name: str) -> None:
                 placing.update(
                     level0_magnification=round(10 / mpp), target_magnification=round(10 / mpp * size / patches.side)
                 )
+
+
+def export_tensor(store: Store, path: Path) -> None:
+    """The bare features, from which CLAM trains."""
+    import torch  # takes seconds
+
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        torch.save(torch.from_numpy(np.array(store.array(), np.float32)), file)

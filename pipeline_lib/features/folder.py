@@ -4,6 +4,7 @@ Stores of one slide can differ, as when two studies give it different scales. No
 slide's own name, and the others lie under `versions`.
 """
 
+import hashlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,11 @@ from pipeline_lib.storage.records import Record
 
 SHARED_MARK = ".shared"
 """In the folder of all feature sets, once a study has named it as `features.folder`."""
+
+
+def mask_digest(coords: bytes) -> str:
+    """Of the patches' corners, as 64-bit integers."""
+    return hashlib.sha256(coords).hexdigest()[:12]
 
 
 class FeatureOrigin(Record):
@@ -41,6 +47,7 @@ class Outcome(FeatureOrigin):
     slide_mpp: float | None = None
     in_level0: bool = True
     seconds: float = 0
+    reader_version: int = 1
 
     def judged(self, max_damaged: float) -> "Outcome":
         """A store with too many damaged patches stays on disk, and is not used."""
@@ -76,6 +83,11 @@ class FeatureFolder(Record):
                 return Outcome.model_validate(attributes)
         failure = Outcome.find(self.failure(slide))
         return failure if failure and failure.key == key else None
+
+    def follows_mask(self, slide: str, key: str, mask: str) -> bool:
+        """Whether the store was made for these patches. One that does not say is asked for its coordinates."""
+        store = self.store(slide, key)
+        return (_attributes(store).get("mask") or mask_digest((store / "coords" / "c.0.0").read_bytes())) == mask
 
     @property
     def shared(self) -> bool:

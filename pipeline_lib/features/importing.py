@@ -42,6 +42,8 @@ def import_features(
         if coords is not None:
             own = _placement(*_open(coords, bare="coords"), slide_mpp)
             placement = Placement(own.coords if placement.coords is None else placement.coords, own.side, slide_mpp)
+        if len(features) == 1 and placement.coords is not None and len(placement.coords) > 1:
+            placement = Placement(slide_mpp=slide_mpp)  # a slide's vector, beside the patches that it was made from
         with writing_store(path) as store:
             dtype = np.float16 if features.dtype == np.float16 else np.float32
             for start in range(0, len(features), ROWS_AT_ONCE):
@@ -86,11 +88,13 @@ def _open(path: Path, *, bare: str = "features") -> tuple[Mapping[str, Any], dic
 
     loaded = torch.load(path, map_location="cpu", weights_only=True)
     tensors = loaded if isinstance(loaded, dict) else {bare: loaded}
-    return {
+    arrays = {
         name: (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
         for name, value in tensors.items()
         if isinstance(value, torch.Tensor)
-    }, {}
+    }
+    listed = [name for name in ("coords", *FEATURE_NAMES) if isinstance(tensors.get(name), list | tuple)]
+    return arrays | {name: np.array(tensors[name], float) for name in listed}, {}
 
 
 def _features(content: Mapping[str, Any]) -> Any:
@@ -100,6 +104,8 @@ def _features(content: Mapping[str, Any]) -> Any:
     features = content[name]
     if not features.size:
         raise SlideError("no tissue", "its file holds no patches")
+    if features.ndim == 1:  # one vector for the whole slide
+        features = np.asarray(features)[None]
     if features.ndim == 3 and len(features) == 1:
         features = features[0]
     if (
@@ -120,8 +126,8 @@ def _placement(content: Mapping[str, Any], stated: dict[str, Any], slide_mpp: fl
     if not np.isfinite(coords).all():
         raise ValueError("a coordinate is not a number")
     side, in_level0 = stated.get("patch_size_level0"), True
-    if side is None and "patch_level" in stated:  # CLAM
-        side = stated["patch_size"] * np.ravel(stated["downsample"])[0]
+    if side is None and "patch_level" in stated:  # CLAM and WSInfer
+        side = stated["patch_size"] * (np.ravel(stated["downsample"])[0] if stated["patch_level"] else 1)
     elif side is None and ("feats" in content or _text(stated.get("unit")) == "um"):  # STAMP
         microns = stated.get("tile_size_um", stated.get("tile_size"))
         if microns is None:

@@ -1,10 +1,10 @@
-"""Outlines from ASAP, QuPath, ImageScope, HALO and NDPA files, and label masks, by group."""
+"""Outlines from ASAP, QuPath, HistomicsUI, ImageScope, HALO and NDPA files, and label masks, by group."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -12,9 +12,9 @@ import shapely
 from PIL import Image
 from shapely import affinity
 
-from pipeline_lib.geometry import qupath
-from pipeline_lib.geometry.coverage import covered_shares, polygonal
-from pipeline_lib.geometry.documents import Frame, read_document, read_xml, reading
+from pipeline_lib.geometry import histomics, qupath
+from pipeline_lib.geometry.coverage import covered_shares, ellipse, polygonal
+from pipeline_lib.geometry.documents import JSON_SUFFIXES, Frame, read_document, read_xml, reading
 from pipeline_lib.geometry.patches import Patches
 
 MASK_SUFFIXES = {".png", ".tif", ".tiff", ".bmp"}
@@ -68,8 +68,12 @@ def read_annotations(
     with reading(path, "annotations"):
         if path.suffix.lower() in MASK_SUFFIXES:
             return _mask(path, frame, origin, classes)
-        from_qupath = path.suffix.lower() in (".json", ".geojson", ".snappy")
-        outlines = list(_geojson(path) if from_qupath else _xml(read_xml(path), frame))
+        if path.suffix.lower() in JSON_SUFFIXES:
+            document = read_document(path)
+            from_bounds = not histomics.is_histomics(document)
+            outlines = list(_geojson(document) if from_bounds else histomics.outlines_in(document))
+        else:
+            from_bounds, outlines = False, list(_xml(read_xml(path), frame))
         areas = defaultdict(list)
         for group, shape in outlines:
             if not np.isfinite(shapely.get_coordinates(shape)).all():
@@ -78,7 +82,7 @@ def read_annotations(
                 areas[group.strip()].append(area)
         if outlines and not areas:
             raise ValueError("it holds only points, lines or cells, and no outlined area")
-        offset = frame.offset(origin, from_qupath=from_qupath)
+        offset = frame.offset(origin, from_bounds=from_bounds)
         return Outlines({name: affinity.translate(_merged(parts), *offset) for name, parts in areas.items()})
 
 
@@ -91,9 +95,9 @@ def _repaired(shape: shapely.Geometry) -> shapely.Geometry:
     return polygonal(shape if shape.is_valid else shapely.make_valid(shape, method="structure"))
 
 
-def _geojson(path: Path) -> Iterator[Outline]:
-    for feature in qupath.features_in(read_document(path)):
-        outline = qupath.kind_of(feature) not in ("cell", "detection", "tmacore")
+def _geojson(document: Any) -> Iterator[Outline]:
+    for feature in qupath.features_in(document):
+        outline = qupath.kind_of(feature) not in (*qupath.CELL_KINDS, "tmacore")
         yield (qupath.class_of(feature), shapely.geometry.shape(feature["geometry"]) if outline else shapely.Point())
 
 
@@ -118,10 +122,6 @@ def _points(vertices: Iterable[Element]) -> np.ndarray:
 
 def _polygon(points: np.ndarray) -> shapely.Geometry:
     return shapely.Polygon(points) if len(points) > 2 else shapely.Point()
-
-
-def _ellipse(centre: np.ndarray, radii: np.ndarray) -> shapely.Geometry:
-    return affinity.scale(shapely.Point(centre).buffer(1, quad_segs=64), *radii)
 
 
 def _asap(root: Element) -> Iterator[Outline]:
@@ -151,7 +151,7 @@ def _imagescope(root: Element) -> Iterator[Outline]:
 def _imagescope_shape(region: Element) -> shapely.Geometry:
     points, kind = _points(region.iterfind("Vertices/*")), region.get("Type", "0").lower()
     if kind in ("2", "ellipse"):
-        return _ellipse((points.min(axis=0) + points.max(axis=0)) / 2, np.ptp(points, axis=0) / 2)
+        return ellipse((points.min(axis=0) + points.max(axis=0)) / 2, np.ptp(points, axis=0) / 2)
     if kind in ("1", "rectangle") and len(points) == 2:
         return shapely.box(*points.min(axis=0), *points.max(axis=0))
     return _polygon(points) if kind in ("0", "1", "polygon", "rectangle") else shapely.Point()
@@ -172,7 +172,7 @@ def _ndpa(root: Element, frame: Frame) -> Iterator[Outline]:
     for view in root.iterfind("ndpviewstate"):
         for annotation in view.iterfind("annotation"):
             if annotation.get("type") == "circle":
-                shape = _ellipse(pixels([annotation])[0], _number(annotation.findtext("radius")) / nanometres)
+                shape = ellipse(pixels([annotation])[0], _number(annotation.findtext("radius")) / nanometres)
             else:
                 closed = annotation.findtext("closed") != "0"
                 shape = _polygon(pixels(annotation.iterfind("pointlist/point") if closed else []))
@@ -184,7 +184,7 @@ def _mask(path: Path, frame: Frame, origin: str, classes: Mapping[int, str]) -> 
         raise ValueError("a mask can only be placed when the slide's size is known; give the slide's path")
     pixels = _mask_pixels(path)
     if pixels.ndim == 3:
-        if (pixels[..., :3] != pixels[..., :1]).any():
+        if pixels[..., 1:3].any() and (pixels[..., :3] != pixels[..., :1]).any():  # PANDA uses red alone
             raise ValueError("it is a colour picture; a mask has one number per pixel")
         pixels = pixels[..., 0]
     values = np.unique(pixels).astype(int).tolist()
@@ -197,7 +197,7 @@ def _mask(path: Path, frame: Frame, origin: str, classes: Mapping[int, str]) -> 
     if abs(rows - columns * height / width) > 2 + 0.02 * rows:
         raise ValueError(f"the mask is {columns} × {rows} px, not the shape of the slide's {width} × {height}")
     names = {value: classes.get(value, str(value)) for value in values if value or value in classes}
-    return LabelMask(pixels, names, frame.offset(origin, from_qupath=False), (width / columns, height / rows))
+    return LabelMask(pixels, names, frame.offset(origin, from_bounds=False), (width / columns, height / rows))
 
 
 def _mask_pixels(path: Path) -> np.ndarray:

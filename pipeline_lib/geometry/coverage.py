@@ -2,6 +2,7 @@
 
 import numpy as np
 import shapely
+from shapely import affinity
 
 from pipeline_lib.geometry.patches import Patches
 
@@ -44,3 +45,7 @@ def polygonal(shape: shapely.Geometry) -> shapely.Geometry:
         return shape
     parts = shapely.get_parts(shapely.get_parts(shape))
     return shapely.MultiPolygon([part for part in parts if part.geom_type == "Polygon"])
+
+
+def ellipse(centre: np.ndarray, radii: np.ndarray) -> shapely.Geometry:
+    return affinity.scale(shapely.Point(centre).buffer(1, quad_segs=64), *radii)

@@ -1,6 +1,7 @@
 """Parse XML and JSON from users, and say where it went wrong."""
 
-from collections.abc import Iterator
+import io
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,14 +9,15 @@ from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
 import imagecodecs
-import orjson
 from defusedxml import DefusedXmlException, ElementTree
 from shapely.errors import ShapelyError
 
+from pipeline_lib.geometry.large_json import LargeJson, unchanged
 from pipeline_lib.study.errors import StudyError
 
 LARGEST_XML, LARGEST_JSON = 2**29, 2**33
 DEEPEST_XML = 32
+JSON_SUFFIXES = (".json", ".geojson", ".snappy")
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,11 @@ class Frame:
     bounds_origin: tuple[int, int] = (0, 0)
     mpp: float | None = None
     properties: dict[str, str] = field(default_factory=dict)
+    names: tuple[str, ...] = ()
+    """What a table of several slides may call it."""
 
-    def offset(self, origin: str, *, from_qupath: bool) -> tuple[int, int]:
-        return self.bounds_origin if origin == "bounds" or (origin == "auto" and from_qupath) else (0, 0)
+    def offset(self, origin: str, *, from_bounds: bool) -> tuple[int, int]:
+        return self.bounds_origin if origin == "bounds" or (origin == "auto" and from_bounds) else (0, 0)
 
     @property
     def magnification(self) -> float | None:
@@ -72,13 +76,15 @@ def read_xml(path: Path) -> Element:
     return element
 
 
-def read_document(path: Path) -> Any:
+def read_document(
+    path: Path, on_object: Callable[[Any], Any] = unchanged, on_item: Callable[[Any], Any] = unchanged
+) -> Any:
     """JSON, or JSON in one raw snappy block as CellViT writes it."""
     _limit(path.stat().st_size, LARGEST_JSON)
-    content = path.read_bytes()
-    if path.suffix.lower() == ".snappy":
-        content = bytes(imagecodecs.snappy_decode(content))  # the format allows at most 4 GB
-    return orjson.loads(content.removeprefix(b"\xef\xbb\xbf"))
+    packed = path.suffix.lower() == ".snappy"
+    content = io.BytesIO(imagecodecs.snappy_decode(path.read_bytes())) if packed else path.open("rb")
+    with io.TextIOWrapper(content, "utf-8-sig") as text:
+        return LargeJson(text, on_object, on_item).read()
 
 
 def _limit(size: int, largest: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 UNCLASSIFIED = "None"
+CELL_KINDS = ("cell", "detection")
 Feature = dict[str, Any]
 
 
@@ -29,8 +30,10 @@ def features_in(document: Any) -> Iterator[Feature]:
 def kind_of(feature: Feature) -> str:
     """`annotation`, `detection`, `cell`, `tile`, `tmacore` or `root`; empty if the file does not say."""
     properties = feature.get("properties") or {}
+    if stated := properties.get("objectType") or properties.get("object_type"):
+        return str(stated).lower()
     old = re.fullmatch(r"(?:Path)?(\w+)Object", str(feature.get("id", "")))
-    return str(properties.get("objectType") or properties.get("object_type") or (old[1] if old else "")).lower()
+    return old[1].lower() if old else ""
 
 
 def class_of(feature: Feature) -> str:

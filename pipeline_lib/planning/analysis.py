@@ -12,6 +12,7 @@ from pipeline_lib.study.settings.analysis import ExplainSettings
 from pipeline_lib.study.validation import class_named, has_survival
 
 AnyStep = TypeVar("AnyStep", bound=ExplainStep)
+ONE_VECTOR = "each slide has one vector, so there are no parts of it to take away"
 LOGGED_UNDER = {
     "concepts": ("fits/", "concepts/", "batches/cells/", "steps/concepts", "steps/overlays"),
     "train": ("splits/", "models/", "predictions/", "steps/train"),
@@ -21,9 +22,14 @@ LOGGED_UNDER = {
 
 
 class AnalysisPlan:
-    def __init__(self, concepts: ConceptPlan, training: TrainingPlan, slide_table: Step, notes: list[str]) -> None:
+    def __init__(
+        self, concepts: ConceptPlan, training: TrainingPlan, slide_table: Step, notes: list[str], *, largest_bag: int
+    ) -> None:
         self.concepts, self.training, self.config = concepts, training, concepts.config
-        self.models, self.maps = list(training.trained.models), list(self.config.concepts)
+        self.left_out = ONE_VECTOR if largest_bag == 1 and training.trained.models else ""
+        self.models = [] if self.left_out else list(training.trained.models)
+        """Those to explain."""
+        self.maps = list(self.config.concepts)
         self.steps = concepts.steps | training.steps | {"steps/features": slide_table}
         self._add_explain()
         self._add_cohort()
@@ -52,6 +58,7 @@ class AnalysisPlan:
             "explain": explain,
             "positive": training.positive,
             "seed": self.config.seed,
+            "left_out": self.left_out,
         }
         return kind(**shared | own)
 
@@ -120,7 +127,7 @@ class AnalysisPlan:
         }
         self.steps["steps/report"] = self._step(
             Reporting,
-            self.models,
+            list(training.trained.models),
             self.maps,
             config.explain,
             after=[f"steps/{name}" for name in ("features", "overlays", "train", "cohort", "views")],

@@ -18,16 +18,24 @@ from pipeline_lib.study.settings.concepts import CellMap
 from pipeline_lib.study.settings.slides import FeatureSettings, TileSettings
 
 TILES_VERSION, FEATURES_VERSION, CELLS_VERSION = 1, 1, 1
+Scale = float | tuple[str, float] | None
+"""The sheet's, the study's, or none."""
 
 
 def tile_set(tiles: TileSettings) -> str:
-    return digest(TILES_VERSION, tiles.model_dump(exclude={"max_damaged"}))
+    known = tiles.model_dump(exclude={"max_damaged", "remove_blur"})
+    return digest(TILES_VERSION, known, *([] if tiles.remove_blur else ["blur is kept"]))
 
 
-def tiles_key(tile_set: str, files: dict[str, str | None], mpp: float | None, threshold: float | None) -> str:
+def tiles_key(tile_set: str, files: dict[str, str | None], mpp: Scale, threshold: float | None) -> str:
     """`files` holds the fingerprint of the slide, then those of its outlines."""
     slide, *outlines = files.values()
     return digest(tile_set, slide, mpp, threshold, outlines)
+
+
+def reread_key(tiles_key: str) -> str:
+    """For a slide whose earlier results came from false pixels."""
+    return digest(tiles_key, "read again")
 
 
 def feature_set(features: FeatureSettings, tile_set: str, fingerprints: Fingerprints) -> str:
@@ -39,7 +47,7 @@ def imported_set(features: FeatureSettings) -> str:
     return f"imported-{digest(FEATURES_VERSION, features.patch_size_level0)}"
 
 
-def features_key(feature_set: str, tiles_key: str | None, files: dict[str, str | None], mpp: float | None) -> str:
+def features_key(feature_set: str, tiles_key: str | None, files: dict[str, str | None], mpp: Scale) -> str:
     """`files` holds the fingerprints of the files to import."""
     return digest(feature_set, tiles_key, mpp, list(files.values()))
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from pipeline_lib.features.folder import FeatureFolder, Outcome
 from pipeline_lib.planning import keys, released
 from pipeline_lib.planning.batches import in_batches
+from pipeline_lib.planning.misread import misread_among
 from pipeline_lib.steps.base import InputFile
 from pipeline_lib.steps.drafts import WORKSPACE
-from pipeline_lib.steps.manifest import TileRecord, find_outcome, find_tiles, tiles_file
+from pipeline_lib.steps.manifest import READER_VERSION, TileRecord, find_outcome, find_tiles, tiles_file
 from pipeline_lib.steps.slides import Checksums, Embedding, GatheredSlide, Gathering, PendingSlide, Tiling
 from pipeline_lib.storage.files import digest
 from pipeline_lib.storage.fingerprints import SAMPLED_ABOVE_BYTES, Fingerprints
@@ -55,15 +56,52 @@ class SlidePlan:
         """None for a slide that is still to do."""
         self._retried: set[str] = set()
         anything_stored = self.tiles_folder.exists() or self.folder.path.exists()
+        self._scales: dict[str, keys.Scale] = {}
         for sample in samples:
             slide = sample.slide_id
-            if "path" in sample.files:
-                files = self.fingerprints_of(sample, *self.tile_columns)
-                self.tile_keys[slide] = keys.tiles_key(tile_set, files, sample.mpp, sample.threshold)
-            files = self.fingerprints_of(sample, *IMPORTED_COLUMNS)
-            self.keys[slide] = keys.features_key(feature_set, self.tile_keys.get(slide), files, sample.mpp)
+            self._set_keys(sample, tile_set, sample.mpp)
             if anything_stored:
                 self._inspect(sample)
+            # A slide that was done without the study's scale has one of its own, and keeps its results.
+            has_own = any(found and found.mpp for found in (sample, self.tiled[slide]))
+            if config.slide_mpp and not (has_own or ((outcome := self.outcomes[slide]) and outcome.slide_mpp)):
+                self._set_keys(sample, tile_set, ("unless the file has one", config.slide_mpp))
+                self._inspect(sample)
+        if anything_stored:
+            for sample in self._misread():
+                self.tile_keys[sample.slide_id] = keys.reread_key(self.tile_keys[sample.slide_id])
+                self.keys[sample.slide_id] = self._features_key(sample, self.tile_keys[sample.slide_id])
+                self._inspect(sample)
+
+    def _set_keys(self, sample: Sample, tile_set: str, scale: keys.Scale) -> None:
+        self._scales[sample.slide_id] = scale
+        if "path" in sample.files:
+            files = self.fingerprints_of(sample, *self.tile_columns)
+            self.tile_keys[sample.slide_id] = keys.tiles_key(tile_set, files, scale, sample.threshold)
+        self.keys[sample.slide_id] = self._features_key(sample, self.tile_keys.get(sample.slide_id))
+
+    def _features_key(self, sample: Sample, tiles_key: str | None) -> str:
+        files = self.fingerprints_of(sample, *IMPORTED_COLUMNS)
+        return keys.features_key(self.folder.path.name, tiles_key, files, self._scales[sample.slide_id])
+
+    def _misread(self) -> list[Sample]:
+        """The slides whose results an earlier reader made from false pixels, or have since been made anew."""
+        if self.imported:
+            return []
+        renewed, earlier = [], []
+        for sample in self.samples:
+            slide = sample.slide_id
+            tiles, outcome = self.tiled[slide], self.outcomes[slide]
+            stored = outcome if outcome and outcome.patches else None
+            if any(record and record.reader_version < READER_VERSION for record in (tiles, stored)):
+                earlier.append(sample)
+            elif outcome is None:
+                key = keys.reread_key(self.tile_keys[slide])
+                made = self.folder.outcome(slide, self._features_key(sample, key))
+                renewed += [sample] if made or find_tiles(self.tiles_folder, slide, key) else []
+        fingerprints = [self.fingerprints.states[sample.files["path"]].fingerprint for sample in earlier]
+        misread = misread_among({key: Path(sample.files["path"]) for key, sample in zip(fingerprints, earlier)})
+        return renewed + [sample for key, sample in zip(fingerprints, earlier) if key in misread]
 
     def fingerprints_of(self, sample: Sample, *columns: str) -> dict[str, str | None]:
         return {
@@ -75,6 +113,7 @@ class SlidePlan:
 
     def _inspect(self, sample: Sample) -> None:
         slide = sample.slide_id
+        self._retried.discard(slide)
         tiles = find_tiles(self.tiles_folder, slide, self.tile_keys.get(slide))
         outcome = find_outcome(self.folder, slide, self.keys[slide], None if self.imported else tiles)
         outcome = outcome and outcome.judged(self.config.tiles.max_damaged)
@@ -109,6 +148,7 @@ class SlidePlan:
             tiles_key=self.tile_keys.get(sample.slide_id),
             files=files,
             mpp=sample.mpp,
+            default_mpp=self.config.slide_mpp,
             threshold=sample.threshold,
             patches=self.sizes[sample.slide_id],
             redo=redo or sample.slide_id in self._retried,
@@ -154,8 +194,13 @@ class SlidePlan:
         return [
             self.pending(sample, self.keys[sample.slide_id], _files(sample, "path", *IMPORTED_COLUMNS), redo=redo)
             for sample in self.samples
-            if redo or self.outcomes[sample.slide_id] is None
+            if redo or self.retiled or self.outcomes[sample.slide_id] is None
         ]
+
+    @property
+    def retiled(self) -> bool:
+        """The masks are to be made again, so each store must be compared with its new one."""
+        return bool(self.forced & Tiling.forced_by) and not self.imported
 
     @cached_property
     def embedding(self) -> Embedding:

@@ -40,6 +40,7 @@ class Study:
         _validate(config, sheet, targets)
         try:
             self.slides = SlidePlan(config, sheet.samples, forced)
+            self.sizes = self.slides.sizes
             self.people = self._people()
             self.histories = {
                 name: ClusterHistory(name, settings, self.slides)
@@ -58,7 +59,6 @@ class Study:
             raise StudyError(
                 f"{error.filename}: {error.strerror}. Make it readable, or take it off the sheet."
             ) from None
-        self.sizes = self.slides.sizes
         self.slides.fingerprints.save()
 
     def steps(self) -> dict[str, Step]:
@@ -135,7 +135,8 @@ class Study:
             self.training = TrainingPlan(self.slides, usable, self.people)
             self._steps |= self.training.steps
         if "explain" in self.stages:
-            self._steps |= AnalysisPlan(concepts, self.training, slide_table, self.notes).steps
+            largest = max((self.sizes[sample.slide_id] for sample in usable), default=0)
+            self._steps |= AnalysisPlan(concepts, self.training, slide_table, self.notes, largest_bag=largest).steps
 
     @cached_property
     def _pending(self) -> list[PendingSlide]:
@@ -173,6 +174,9 @@ class Study:
             features_folder=slides.folder.path,
             annotation_maps=maps,
             queries=config.explain.queries if "explain" in self.stages else [],
+            colour_profiles={
+                slide: tiles.colour_profile for slide, tiles in slides.tiled.items() if tiles and tiles.colour_profile
+            },
             labels=labels,
         )
 

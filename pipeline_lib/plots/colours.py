@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 # Okabe and Ito's, then three of Paul Tol's.
 PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#332288", "#882255", "#999933"]
 OTHER = "#999999"
-TISSUE = {"kept": "#009E73", "pen": "#E69F00", "excluded": "#332288"}
+TISSUE = {"kept": "#009E73", "pen": "#E69F00", "blur": "#56B4E9", "excluded": "#332288"}
 AGAINST, FOR = "#2166AC", "#B2182B"
 EXPECTED = {"Normal": "#0072B2", "Non-Tumor": "#0072B2", "Mix": "#F0E442", "Border": "#F0E442", "Tumor": "#D55E00"}
 

@@ -91,6 +91,8 @@ def _slides(results: Results) -> Iterator[Finding]:
             f"{len(failed)} of {len(slides)} slides were left out ({causes}): {listing(failed['slide_id'], 3)}.",
             "slides",
         )
+    if unusual := [f"{row['slide_id']}: {row['stands_out']}" for row in results.rows("slides") if row["stands_out"]]:
+        yield Finding(f"Some slides are unlike the others, and were kept: {listing(unusual, 3)}.", "slides")
     for note in results.settings.notes[:3]:
         yield Finding(note, "slides")
     if len(results.settings.notes) > 3:
@@ -134,7 +136,7 @@ def _models(results: Results) -> Iterator[Finding]:
 
 
 def _rules(results: Results) -> Iterator[Finding]:
-    for name in results.settings.concepts if results.settings.models else []:
+    for name in results.settings.concepts if results.settings.pairs else []:
         reasons = results.select("rules", model=results.settings.models[0], map=name)["reason"]
         if (single := reasons.eq("only one concept").sum()) > MANY * len(reasons):
             yield Finding(

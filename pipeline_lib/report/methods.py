@@ -46,9 +46,8 @@ class Methods:
         self.results, self.settings, self.manifest = results, results.settings, results.manifest
         self.references: list[str] = []
         parts = [self._features(), self._concepts()]
-        parts += (
-            [self._training(), self._explaining(), self._headlines(), self._cohort()] if self.settings.models else []
-        )
+        parts += [self._training()] if self.settings.models else []
+        parts += [self._explaining(), self._headlines(), self._cohort()] if self.settings.pairs else []
         self.paragraphs = [*parts, f"The analysis used SlideLogic {__version__} with seed {self.settings.seed}."]
 
     def _cite(self, key: str) -> str:
@@ -76,11 +75,13 @@ class Methods:
             text += (
                 f"Tissue was found by {threshold} threshold on its colour difference from the"
                 f" glass{', pen marks were removed' * tiles.remove_pen}"
+                f"{', regions out of focus were removed' * (tiles.remove_blur and self._judged_focus())}"
             )
             text += f", and patches with at least {tiles.min_tissue:.0%} tissue were kept"
         else:
             text += "Whole images were divided into patches"
         text += f" ({tiles.size} px at {tiles.mpp:g} µm/px, {tiles.overlap:.0%} overlap). "
+        text += "Colours were converted to sRGB by each slide’s profile. " * self.settings.features.colour_profile
         text += "Given masks and exclusions were applied. " * self.settings.given_outlines
         text += (
             f"Stain was normalised per slide{self._cite('macenko')}. "
@@ -89,6 +90,14 @@ class Methods:
         )
         weights = f"{features.repository or features.backbone}, revision {str(features.weight_revision)[:19]}"
         return text + f"A frozen backbone ({weights}; {features.precision}) gave {features.width} features per patch."
+
+    def _judged_focus(self) -> bool:
+        """Masks of release 0.1.0 did not."""
+        return all(
+            record.tiles and "blur" in record.tiles.rejected
+            for record in self.manifest.slides.values()
+            if record.status == "ok"
+        )
 
     def _concepts(self) -> str:
         maps = [

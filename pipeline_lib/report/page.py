@@ -127,6 +127,8 @@ def _data(results: Results, icons: dict[str, str]) -> dict[str, Any]:
         }
         slides[slide] = {
             **{name: row[name] for name in ("slide_id", "patient_id", "status", "reason", "mpp", "patches", "cohort")},
+            "focus": row["focus"] and round(row["focus"], 2),
+            "remarks": "; ".join(filter(None, (row["stands_out"], row["note"]))) or None,
             "label": settings.labels[slide],
             "rejected": {cause: count for cause, count in rejected.items() if count},
             "file": file_name(slide),

@@ -5,13 +5,24 @@ from pathlib import Path
 import numpy as np
 import openslide
 
-from pipeline_lib.slides.source import Box, DamagedRegion, Header, RegionReader, coarsest_fit, over_glass, resize_into
+from pipeline_lib.slides.source import (
+    Box,
+    DamagedRegion,
+    Header,
+    RegionReader,
+    Scale,
+    coarsest_fit,
+    over_glass,
+    planes_note,
+    resize_into,
+)
 from pipeline_lib.study.errors import SlideError
 
 CACHE_BYTES = 2**28  # holds a row of tiles until the next row of patches needs it
 MIRAX_SCALE = "mirax.LAYER_0_LEVEL_0_SECTION.MICROMETER_PER_PIXEL_"
 SCALE_KEYS = [("openslide.mpp-x", "openslide.mpp-y"), ("aperio.MPP",) * 2, (f"{MIRAX_SCALE}X", f"{MIRAX_SCALE}Y")]
 KEPT_PROPERTIES = ("openslide.mpp", "openslide.objective", "openslide.bounds", "hamamatsu.XOff", "hamamatsu.YOff")
+PLANE_KEYS = ("hamamatsu.NoLayers", "dicom.TotalPixelMatrixFocalPlanes")
 
 
 class OpenSlideSource:
@@ -39,9 +50,17 @@ class OpenSlideSource:
         whole = {"x": 0, "y": 0, "width": width, "height": height}
         x, y, wide, high = (int(self.properties.get(f"openslide.bounds-{key}", value)) for key, value in whole.items())
         kept = {key: value for key, value in self.properties.items() if key.startswith(KEPT_PROPERTIES)}
-        return Header(self.properties["openslide.vendor"], (width, height), (x, y, wide, high), properties=kept)
+        note = planes_note(max(int(self.properties.get(key, 1)) for key in PLANE_KEYS))
+        vendor = self.properties["openslide.vendor"]
+        return Header(vendor, (width, height), (x, y, wide, high), properties=kept, note=note)
 
-    def scales(self) -> list[tuple[float, float, str]]:
+    def profile(self) -> bytes | None:
+        try:
+            return self.slide.color_profile.tobytes() if self.slide.color_profile else None
+        except OSError:  # Pillow cannot parse it
+            return None
+
+    def scales(self) -> list[Scale]:
         found = []
         for keys in SCALE_KEYS:
             try:

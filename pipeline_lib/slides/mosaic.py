@@ -7,10 +7,32 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from pipeline_lib.slides.source import GLASS, Box, resize_into
+from pipeline_lib.slides.source import GLASS, Box, DamagedRegion, resize_into
 
 CACHE_BYTES = 2**29
 NEARLY_SAME_SCALE = 1.15
+SAMPLED_TILES, SAMPLED_PER_TILE = 16, 2048
+
+
+def sample_tiles(
+    decode: Callable[[int, int], np.ndarray | None], *, size: tuple[int, int], tile: tuple[int, int]
+) -> np.ndarray:
+    """N × 3 pixels from all over a level, without what pads its last tiles."""
+    across, down = math.ceil(size[0] / tile[0]), math.ceil(size[1] / tile[1])
+    samples = []
+    for index in np.random.default_rng(0).permutation(across * down).tolist():
+        row, column = divmod(index, across)
+        try:
+            pixels = decode(column, row)
+        except DamagedRegion:
+            continue
+        if pixels is not None:
+            pixels = pixels[: size[1] - row * tile[1], : size[0] - column * tile[0], :3]
+            step = max(1, math.isqrt(pixels[..., 0].size // SAMPLED_PER_TILE))
+            samples.append(pixels[::step, ::step].reshape(-1, 3))
+        if len(samples) == SAMPLED_TILES:
+            break
+    return np.concatenate(samples) if samples else np.empty((0, 3), np.uint8)
 
 
 class Mosaic:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from pipeline_lib.geometry.patches import Patches
+from pipeline_lib.slides.colour import to_srgb
 from pipeline_lib.slides.slide import Slide
 from pipeline_lib.slides.source import DamagedRegion
 
@@ -27,8 +28,11 @@ class Batch:
 class PatchReader:
     """Fastest when patches are asked for in reading order, as `tiles` lists them."""
 
-    def __init__(self, slide: Slide, patches: Patches, size: int) -> None:
+    def __init__(self, slide: Slide, patches: Patches, size: int, *, colour_profile: bool = False) -> None:
+        """With `colour_profile`, a slide that has one is converted to sRGB."""
         self.patches, self.size = patches, size
+        profile = slide.source.profile() if colour_profile else None
+        self._to_srgb = to_srgb(profile) if profile else None
         self._read = slide.source.reader(patches.side / size, rows=patches.side)
 
     def read(self, indices: Iterable[int] | np.ndarray) -> Batch:
@@ -41,7 +45,8 @@ class PatchReader:
             except DamagedRegion:
                 continue
             kept.append(index)
-        return Batch(np.array(kept, np.int64), pixels[: len(kept)])
+        pixels = pixels[: len(kept)]
+        return Batch(np.array(kept, np.int64), self._to_srgb(pixels) if self._to_srgb and kept else pixels)
 
     def runs(self, length: int) -> list[range]:
         return [range(start, min(start + length, len(self.patches))) for start in range(0, len(self.patches), length)]

@@ -10,8 +10,6 @@ from pipeline_lib.slides.mosaic import Mosaic
 from pipeline_lib.slides.source import RegionReader, over_glass
 from pipeline_lib.study.errors import SlideError
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp"}
-
 
 class PictureSource:
     def __init__(self, path: Path) -> None:
@@ -23,6 +21,9 @@ class PictureSource:
 
     def close(self) -> None:
         self.image.close()
+
+    def profile(self) -> bytes | None:
+        return self.image.info.get("icc_profile")
 
     @cached_property
     def pixels(self) -> np.ndarray:

@@ -1,7 +1,67 @@
 """Small operations on binary masks."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
 import cv2
 import numpy as np
+
+MARGIN = 4
+LONG_FROM, EVEN_WIDTH_UP_TO = 14, 0.6
+
+
+@dataclass(frozen=True)
+class Part:
+    """One connected part of a mask, in a box with a margin around it."""
+
+    box: tuple[slice, slice]
+    inside: np.ndarray
+    at_edge: bool
+
+    @cached_property
+    def depth(self) -> np.ndarray:
+        return cv2.distanceTransform(np.pad(self.inside, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+
+    @cached_property
+    def radius(self) -> float:
+        """Half of its greatest width."""
+        return float(self.depth.max())
+
+    @cached_property
+    def core(self) -> np.ndarray:
+        return self.depth > 0.6 * self.radius
+
+    @property
+    def is_long(self) -> bool:
+        return bool(self.inside.sum() > LONG_FROM * self.radius**2)
+
+    @property
+    def is_stroke(self) -> bool:
+        """Long, and about equally wide all along its middle line."""
+        middle = self.inside & (self.depth >= cv2.dilate(self.depth, np.ones((3, 3), np.uint8)))
+        narrow, usual, wide = np.quantile(self.depth[middle], [0.25, 0.5, 0.75])
+        return np.count_nonzero(self.inside) > LONG_FROM * wide**2 and bool(
+            wide - narrow <= EVEN_WIDTH_UP_TO * usual + 1
+        )
+
+    def share_of(self, mask: np.ndarray) -> float:
+        return float(mask[self.box][self.inside].mean())
+
+    def share_around(self, mask: np.ndarray) -> float:
+        """Of a ring around it, a pixel away so that its own blurred edge does not count."""
+        near, far = (cv2.dilate(self.inside.view(np.uint8), disc(radius)) > 0 for radius in (1, MARGIN))
+        ring = mask[self.box][far & ~near]
+        return float(ring.mean()) if ring.size else 0.0
+
+
+def parts(mask: np.ndarray, smallest: float) -> Iterator[Part]:
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+    for label in np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] > smallest) + 1:
+        x, y, width, height, _ = stats[label]
+        box = np.s_[max(0, y - MARGIN) : y + height + MARGIN, max(0, x - MARGIN) : x + width + MARGIN]
+        at_edge = min(x, y) == 0 or x + width == mask.shape[1] or y + height == mask.shape[0]
+        yield Part(box, labels[box] == label, at_edge)
 
 
 def disc(radius: float) -> np.ndarray:

@@ -11,10 +11,13 @@ import numpy as np
 import openslide
 import tifffile
 
-from pipeline_lib.slides import picture
 from pipeline_lib.slides.general import OpenSlideSource
-from pipeline_lib.slides.source import GLASS, DamagedRegion, Header, Source
+from pipeline_lib.slides.ome_zarr import OmeZarrSource
+from pipeline_lib.slides.picture import PictureSource
+from pipeline_lib.slides.source import GLASS, DamagedRegion, Header, Scale, Source, planes_note
 from pipeline_lib.slides.tiff import TiffSource
+from pipeline_lib.slides.tiff_levels import scales_of, unused_parts
+from pipeline_lib.storage.slide_files import PICTURE_SUFFIXES, why_unreadable
 from pipeline_lib.study.errors import SlideError
 from pipeline_lib.study.settings.slides import FINEST_MPP
 
@@ -23,7 +26,7 @@ COARSEST_STATED_MPP = 5.0
 MOST_REREAD_BLOCKS = 1000
 LONGEST_SIDE = 2**20
 OVERVIEW_SIDE, BLOCK_SIDE = 2048, 4096
-DECODER_ERRORS = (openslide.OpenSlideError, tifffile.TiffFileError, struct.error, ValueError, IndexError, SyntaxError)
+DECODER_ERRORS = (openslide.OpenSlideError, tifffile.TiffFileError, struct.error, ValueError, LookupError, SyntaxError)
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,10 @@ def _mended(pixels: np.ndarray, damaged: list[tuple[int, int]], step: int) -> np
 
 
 @contextmanager
-def open_slide(path: str | Path, *, mpp: float | None = None, fast: bool = True) -> Iterator[Slide]:
-    """`mpp` beats the file's metadata. Without `fast`, OpenSlide reads all that it can."""
+def open_slide(
+    path: str | Path, *, mpp: float | None = None, default_mpp: float | None = None, fast: bool = True
+) -> Iterator[Slide]:
+    """`mpp` beats the file's scale, and `default_mpp` stands in for none. Without `fast`, OpenSlide reads."""
     try:
         header, source, scales = _open(Path(path), fast=fast)
     except (*DECODER_ERRORS, OSError) as error:
@@ -110,8 +115,9 @@ def open_slide(path: str | Path, *, mpp: float | None = None, fast: bool = True)
             for x, y, where in scales
             if FINEST_MPP <= x <= COARSEST_STATED_MPP and math.isclose(x, y, rel_tol=0.02)
         ]
-        scale, where = (mpp, "sample sheet") if mpp else stated[0] if stated else (None, "")
-        yield Slide(replace(header, mpp=scale, mpp_source=where), source)
+        choices = [(mpp, "sample sheet"), *stated, (default_mpp, "config")]
+        scale, where = next((choice for choice in choices if choice[0]), (None, ""))
+        yield Slide(replace(header, mpp=scale, mpp_source=where, file_name=Path(path).name), source)
     finally:
         source.close()
 
@@ -123,18 +129,27 @@ def _unreadable(error: Exception) -> Exception:
     return SlideError("unreadable", f"it cannot be opened as a slide ({error})")
 
 
-def _open(path: Path, *, fast: bool) -> tuple[Header, Source, list[tuple[float, float, str]]]:
+def _open(path: Path, *, fast: bool) -> tuple[Header, Source, list[Scale]]:
+    if reason := why_unreadable(path):
+        raise SlideError("unsupported", reason)
+    if path.is_dir():
+        pyramid = OmeZarrSource(path)
+        return pyramid.header(), pyramid, pyramid.scales()
     with path.open("rb") as file:
         is_tiff = file.read(2) in (b"II", b"MM")
-    if path.suffix.lower() in picture.SUFFIXES:
-        image = picture.PictureSource(path)
+    if path.suffix.lower() in PICTURE_SUFFIXES:
+        image = PictureSource(path)
         return Header(path.suffix[1:].lower(), image.size, (0, 0, *image.size)), image, []
     vendor = openslide.OpenSlide.detect_format(path)
     if is_tiff and (vendor is None or (vendor == "generic-tiff" and fast)):
         tiff = TiffSource(path)
-        return (Header("ome-tiff" if tiff.file.is_ome else "tiff", tiff.size, (0, 0, *tiff.size)), tiff, tiff.scales())
+        name = "ome-tiff" if tiff.file.is_ome else "tiff"
+        return Header(name, tiff.size, (0, 0, *tiff.size), note=unused_parts(tiff.file)), tiff, scales_of(tiff.file)
     general = OpenSlideSource(path)
     header, scales = general.header(), general.scales()
+    if is_tiff and vendor in ("aperio", "hamamatsu"):  # OpenSlide does not tell of their focal planes
+        with suppress(*DECODER_ERRORS), tifffile.TiffFile(path) as pages:
+            header = replace(header, note=planes_note(sum(page.shape == pages.pages[0].shape for page in pages.pages)))
     if vendor == "aperio" and fast:
         with suppress(*DECODER_ERRORS):
             tiff = TiffSource(path)

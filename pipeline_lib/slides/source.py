@@ -13,7 +13,15 @@ Box = tuple[int, int, int, int]
 """x, y, width and height in level-0 pixels."""
 RegionReader = Callable[[Box, np.ndarray], None]
 """Fills an RGB array with the box, resampled to the array's size. Safe to call from many threads."""
+Scale = tuple[float, float, str]
+"""Microns per pixel in x and y, and where the file states them."""
 
+MICRONS = {
+    **dict.fromkeys(("µm", "um", "micron", "\\u00B5m", "micrometer"), 1.0),
+    **{"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6},
+    **{"nanometer": 1e-3, "millimeter": 1e3, "centimeter": 1e4, "meter": 1e6},
+}
+NOT_RGB = "it has grey or fluorescence channels, and only brightfield RGB is supported"
 GLASS = 255
 # Scanners' "40×" runs from 0.22 to 0.27 µm/px. Half of that may stand in for 0.5.
 COARSER_ALLOWED = 1.08
@@ -31,17 +39,34 @@ class Header:
     mpp: float | None = None
     mpp_source: str = ""
     properties: dict[str, str] = field(default_factory=dict)
+    note: str = ""
+    """What the file holds beside the picture that is used."""
+    file_name: str = ""
 
     @property
     def frame(self) -> Frame:
-        return Frame(self.size, self.bounds[:2], self.mpp, self.properties)
+        return Frame(self.size, self.bounds[:2], self.mpp, self.properties, (self.file_name,))
 
 
 class Source(Protocol):
     def reader(self, downsample: float, *, rows: int) -> RegionReader:
         """A reader for regions about `rows` level-0 pixels high, asked for in reading order."""
 
+    def profile(self) -> bytes | None:
+        """The ICC colour profile."""
+
     def close(self) -> None: ...
+
+
+def planes_note(planes: int) -> str:
+    return f"it is a stack of {planes} planes, and only one is used" if planes > 1 else ""
+
+
+def downsample_of(full: tuple[int, int], level: tuple[int, int]) -> float:
+    """A whole number where the level's size is just that, rounded."""
+    factor = (full[0] / level[0] + full[1] / level[1]) / 2
+    whole = all(abs(side / round(factor) - reduced) < 1 for side, reduced in zip(full, level))
+    return float(round(factor)) if whole else factor
 
 
 def coarsest_fit(downsamples: list[float], wanted: float) -> int:

@@ -1,7 +1,7 @@
 """Lay patches of one physical size over a slide's tissue."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import cv2
@@ -10,25 +10,37 @@ import numpy as np
 from pipeline_lib.geometry.annotations import read_annotations
 from pipeline_lib.geometry.cells import read_cells
 from pipeline_lib.geometry.patches import Patches
+from pipeline_lib.slides.focus import measure_focus
+from pipeline_lib.slides.glass import refuse_fluorescence
 from pipeline_lib.slides.slide import Overview, Slide
-from pipeline_lib.slides.tissue import refuse_fluorescence, segment
+from pipeline_lib.slides.tissue import Segmentation, segment
 from pipeline_lib.study.errors import SlideError
 from pipeline_lib.study.settings.slides import TileSettings
 
 FINEST_SEGMENTATION_UM = 4.0
-MOST_PEN = 0.1
+MOST_PEN = MOST_BLACK = 0.1
 MOST_CANDIDATES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Figures by which a slide is compared with its cohort."""
+
+    focus: float | None = None
+    stain_strength: float | None = None
+    stain_balance: float | None = None
 
 
 @dataclass(frozen=True)
 class Tiling:
     patches: Patches
     rejected: dict[str, Patches]
-    """Patches lost to `pen` and to the user's exclusions, `excluded`."""
+    """Patches lost to `pen`, to `blur`, and to the user's exclusions, `excluded`."""
     background: int
     """Patches with too little tissue."""
     overview: Overview
     threshold: float | None = None
+    quality: Quality = field(default_factory=Quality)
 
 
 def tile_slide(
@@ -51,14 +63,21 @@ def tile_slide(
         outline = read_annotations(mask, frame)
         tissue = outline.shares(candidates, outline.groups)
     elif settings.segment and not cells:
-        tissue, pen, threshold = _tissue_and_pen(tiling.overview, slide.mpp, candidates, settings)
-        tiling, causes["pen"] = replace(tiling, threshold=threshold), pen > MOST_PEN
+        tissue, pen, found = _tissue_and_pen(tiling.overview, slide.mpp, candidates, settings)
+        tiling, causes["pen"] = replace(tiling, threshold=found.threshold), pen > MOST_PEN
+        tiling = replace(tiling, quality=Quality(None, *found.stain))
     kept = tissue >= settings.min_tissue - 1e-9
     if exclude:
         outline = read_annotations(exclude, frame)
         causes["excluded"] = kept & ~causes.get("pen", np.False_) & (outline.shares(candidates, outline.groups) > 1e-9)
     for lost in causes.values():
         kept &= ~lost
+    focus = measure_focus(slide, Patches(candidates.coords[kept], side))
+    tiling = replace(tiling, quality=replace(tiling.quality, focus=focus.figure))
+    if "pen" in causes and settings.remove_blur:  # patches that the user chose all stay
+        causes["blur"] = np.zeros_like(kept)
+        causes["blur"][kept] = focus.blurred
+        kept &= ~causes["blur"]
     rejected = {cause: Patches(candidates.coords[lost], side) for cause, lost in causes.items()}
     background = len(candidates) - int(kept.sum()) - sum(map(len, rejected.values()))
     return replace(tiling, patches=Patches(candidates.coords[kept], side), rejected=rejected, background=background)
@@ -73,7 +92,7 @@ def lacks_only_scale(slide: Slide) -> bool:
 
 def _tissue_and_pen(
     overview: Overview, mpp: float, candidates: Patches, settings: TileSettings
-) -> tuple[np.ndarray, np.ndarray, float]:
+) -> tuple[np.ndarray, np.ndarray, Segmentation]:
     pixels, um_per_pixel = overview.pixels, overview.downsample * mpp
     # Single nuclei and red cells look like ink. They blend into their tissue at a coarser scale.
     shrink = min(FINEST_SEGMENTATION_UM, settings.patch_um / 4) / um_per_pixel
@@ -82,10 +101,11 @@ def _tissue_and_pen(
         pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
     across, down = (overview.downsample * overview.pixels.shape[axis] / pixels.shape[axis] for axis in (1, 0))
     found = segment(pixels, across * mpp, settings)
-    tissue, pen = (
-        candidates.shares(mask, origin=overview.origin, scale=(across, down)) for mask in (found.tissue, found.pen)
+    tissue, pen, black = (
+        candidates.shares(mask, origin=overview.origin, scale=(across, down))
+        for mask in (found.tissue, found.pen, found.black)
     )
-    return tissue, pen, found.threshold
+    return np.where(black > MOST_BLACK, 0, tissue), pen, found
 
 
 def _grid(slide: Slide, side: int, overlap: float) -> Patches:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pipeline_lib.slides.isolation import isolated
 from pipeline_lib.steps.slides import PendingSlide
+from pipeline_lib.storage.slide_files import parts_of
 from pipeline_lib.study.errors import SlideError, StudyError, refuse
 
 Work = Callable[[PendingSlide], Any]
@@ -57,7 +58,8 @@ def _confirming_damage(work: Work, slide: PendingSlide) -> Any:
         if error.status not in ("unreadable", "damaged"):
             raise
     # Decoders report a failing disk as a corrupt file. So it must read as plain bytes, and then fail once more.
-    with (slide.files.get("features") or slide.files["path"]).open("rb") as file:
-        while file.read(2**24):
-            pass
+    for part in parts_of(slide.files.get("features") or slide.files["path"]):
+        with part.open("rb") as file:
+            while file.read(2**24):
+                pass
     return work(slide)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline_lib.concepts.external import run_detector
+from pipeline_lib.concepts.external import download_cellvit_weights, run_detector
 from pipeline_lib.concepts.maps import Fit
 from pipeline_lib.geometry.cells import Cells, read_cells
 from pipeline_lib.stages.concepts import fitting_slides
@@ -65,11 +65,16 @@ def detect_cells(*, settings: Detection, manifest: Manifest, fit: Path, batch: i
     network.to(device_for_job(device))
 
     def detect(pending: PendingSlide) -> Cells:
-        with open_slide(pending.files["path"], mpp=pending.mpp) as slide:
+        with open_slide(pending.files["path"], mpp=pending.mpp, default_mpp=pending.default_mpp) as slide:
             patches = manifest.store(pending.slide_id).placed_patches()
             return detect_nuclei(network, fitted.names, slide, patches, mpp=source.mpp, threads=threads)
 
     _detect_batch(settings, manifest, batch, detect)
+
+
+def download_detector(*, settings: Detection) -> None:
+    if isinstance(settings.detector, CellMap) and settings.detector.command == "cellvit":
+        download_cellvit_weights()
 
 
 def run_cell_detector(*, settings: Detection, manifest: Manifest, batch: int, threads: int) -> None:

@@ -17,7 +17,12 @@ from pipeline_lib.tables.writing import load_tables, publish_tables, save_tables
 def group_patients(
     *, settings: CohortStep, concepts: Path, rules: Path, vectors: Path, tables: Path, results: Path
 ) -> None:
-    if not settings.pairs:  # the study has no labels
+    if not settings.pairs:  # no model was explained
+        if settings.positive:
+            empty = {"clusters": ["model", "map", "patient_id"]} | (
+                {"survival": SURVIVAL_COLUMNS} if settings.has_survival else {}
+            )
+            publish_tables(results, "cohort", {name: pd.DataFrame(columns=columns) for name, columns in empty.items()})
         save_tables(tables, {})
         return
     explained, positive = load_tables(rules), str(settings.positive)

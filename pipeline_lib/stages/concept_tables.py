@@ -4,11 +4,14 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline_lib.concepts.maps import ConceptMap, Fit, among, read_maps
+from pipeline_lib.concepts.maps import ConceptMap, Fit, read_maps
 from pipeline_lib.concepts.tables import concept_tables, site_table
+from pipeline_lib.geometry.qupath import UNCLASSIFIED
 from pipeline_lib.steps.concepts import ClustersToSave, ConceptTables, SavedClusters
 from pipeline_lib.steps.inputs import by_undigested_name
 from pipeline_lib.study.errors import listing, refuse, suggestion
+from pipeline_lib.study.settings.concepts import AnyMap
+from pipeline_lib.tables.values import among
 from pipeline_lib.tables.writing import publish_tables, save_tables
 
 
@@ -46,12 +49,28 @@ def _save_clusters(name: str, digest: str, fit: Fit, places: ClustersToSave) -> 
         )
 
 
+def _unknown_names(source: AnyMap, known: list[str], place: str) -> Iterator[str]:
+    named = {"rename": list(source.rename), "ignore": source.ignore}
+    if source.source == "classifier":  # it ignores groups of the annotations, which its fit has checked
+        del named["ignore"]
+    elif source.source == "combine":
+        named["keep"] = source.keep
+    elif source.source == "annotations" and not source.target:  # with a target, every group must be named anyway
+        named["exclude"] = source.exclude
+    for key, names in named.items():
+        allowed = known if key == "rename" else [*known, *source.rename.values(), UNCLASSIFIED]
+        for name in (name for name in names if not among(allowed, [name])):
+            yield f'{place}.{key}: no slide has "{name}". {suggestion(name, known)}'
+
+
 def _problems(settings: ConceptTables, name: str, maps: dict[str, ConceptMap]) -> Iterator[str]:
     source, concepts, place = settings.settings[name], maps[name], f"config, concepts.{name}"
     if not concepts.names:
         example = next((f' (slide "{slide}": {note})' for slide, note in concepts.notes.items()), "")
         yield f"{place}: no patch of any slide has a concept{example}. Check the map."
-    elif source.source == "regions":
+        return
+    yield from _unknown_names(source, concepts.source_names, place)
+    if source.source == "regions":
         known = maps[source.map].names
         if unknown := [concept for concept in source.target if not among([concept], known)]:
             yield f"{place}: {listing(unknown)} is not in the map it starts from. {suggestion(unknown[0], known)}"

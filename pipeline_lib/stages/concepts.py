@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline_lib.concepts.maps import NONE, Fit, NoConcepts, SlideConcepts, SlideInput, among, read_maps, write_map
+from pipeline_lib.concepts.maps import NONE, Fit, NoConcepts, SlideConcepts, SlideInput, read_maps, write_map
 from pipeline_lib.concepts.sources import ASSIGN, FIT
 from pipeline_lib.geometry.annotations import read_annotations
 from pipeline_lib.stages.progress import with_progress
@@ -13,6 +13,7 @@ from pipeline_lib.steps.concepts import Assignment, Fitting, SavedClusters
 from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.study.errors import StudyError, refuse
 from pipeline_lib.study.settings.concepts import AnnotationMap
+from pipeline_lib.tables.values import among
 
 
 def fitting_slides(settings: Fitting, manifest: Manifest, name: str) -> list[SlideInput]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pipeline_lib.concepts.maps import ConceptMap, among
+from pipeline_lib.concepts.maps import ConceptMap
 from pipeline_lib.explain import audit, scoring
 from pipeline_lib.explain.amounts import probe_amounts
 from pipeline_lib.explain.counterfactuals import counterfactual
@@ -25,6 +25,7 @@ from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.steps.training import Split
 from pipeline_lib.storage.files import seed_of, write_json
 from pipeline_lib.study.errors import StudyError
+from pipeline_lib.tables.values import among
 from pipeline_lib.training.bags import Instances
 from pipeline_lib.training.inference import tokens_of
 

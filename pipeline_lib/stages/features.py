@@ -6,14 +6,17 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
-from pipeline_lib.features.folder import Outcome
+from pipeline_lib.features.folder import Outcome, mask_digest
+from pipeline_lib.features.renewing import renew_store
+from pipeline_lib.features.store import Store
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.stages.batches import Work, process_slides
 from pipeline_lib.stages.progress import PROGRESS
-from pipeline_lib.steps.manifest import TileRecord, find_tiles, tiles_file
+from pipeline_lib.steps.manifest import READER_VERSION, TileRecord, find_outcome, find_tiles, tiles_file
 from pipeline_lib.steps.slides import Download, Embedding, PendingSlide
 from pipeline_lib.storage.arrays import Arrays
 from pipeline_lib.storage.files import read_json, remove, write_json
@@ -44,7 +47,8 @@ def import_slides(*, settings: Embedding, batch: int) -> None:
 
 def _still_to_do(settings: Embedding, batch: int) -> list[PendingSlide]:
     def is_done(slide: PendingSlide) -> bool:
-        outcome = settings.folder.outcome(slide.slide_id, slide.key)
+        tiles = None if settings.imported else _tiles(settings, slide)
+        outcome = find_outcome(settings.folder, slide.slide_id, slide.key, tiles)
         return outcome is not None and settings.is_done(slide, outcome.run)
 
     return [slide for slide in settings.batches[batch] if not is_done(slide)]
@@ -54,16 +58,21 @@ def _tiles(settings: Embedding, slide: PendingSlide) -> TileRecord | None:
     return find_tiles(settings.tiles_folder, slide.slide_id, slide.tiles_key)
 
 
+def _patches(settings: Embedding, slide: str, side: int) -> Patches:
+    return Patches(Arrays(tiles_file(settings.tiles_folder, slide, ".npz"))["kept"], side)
+
+
 def _record_failure(settings: Embedding, slide: PendingSlide, error: SlideError) -> None:
     failure = Outcome(key=slide.key, run=settings.run, status=error.status, reason=error.reason)
     failure.write(settings.folder.failure(slide.slide_id))
 
 
 @contextmanager
-def _new_store(settings: Embedding, slide: PendingSlide) -> Iterator[tuple[Path, dict[str, str]]]:
+def _new_store(settings: Embedding, slide: PendingSlide) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Its path, and the attributes by which it is found again."""
     folder = settings.folder
-    yield folder.store(slide.slide_id, slide.key), {"slide_id": slide.slide_id, "key": slide.key, "run": settings.run}
+    marks = {"slide_id": slide.slide_id, "key": slide.key, "run": settings.run, "reader_version": READER_VERSION}
+    yield folder.store(slide.slide_id, slide.key), marks
     folder.give_name(slide.slide_id, slide.key)
     remove(folder.failure(slide.slide_id))
 
@@ -79,7 +88,7 @@ def _start_embedding(
     from pipeline_lib.slides.slide import open_slide
 
     def patches_of(slide: str) -> Patches:
-        return Patches(Arrays(tiles_file(settings.tiles_folder, slide, ".npz"))["kept"], patch_sizes[slide])
+        return _patches(settings, slide, patch_sizes[slide])
 
     encoder = Encoder(
         settings.features,
@@ -90,13 +99,30 @@ def _start_embedding(
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     bar = tqdm(desc="Embedding", total=sum(len(patches_of(slide)) for slide in patch_sizes), unit="patch", **PROGRESS)
 
+    def can_be_renewed(slide: PendingSlide) -> bool:
+        """Stain normalisation is fitted to all patches together, so none of its rows can stay."""
+        stored = settings.folder.outcome(slide.slide_id, slide.key)
+        if stored is None or stored.status != "ok" or slide.redo or settings.features.stain != "none":
+            return False
+        return stored.weight_revision == encoder.description["weight_revision"]
+
     def embed(pending: PendingSlide) -> None:
         patches = patches_of(pending.slide_id)
         with (
-            open_slide(pending.files["path"], mpp=pending.mpp) as slide,
+            open_slide(pending.files["path"], mpp=pending.mpp, default_mpp=pending.default_mpp) as slide,
             _new_store(settings, pending) as (path, marks),
         ):
-            embed_slide(slide, patches, encoder, path, threads=threads, attributes=marks, progress=bar.update)
+            marks["mask"] = mask_digest(patches.coords.astype("<i8").tobytes())
+
+            def embed_into(chosen: Patches, store: Path) -> Store:
+                return embed_slide(
+                    slide, chosen, encoder, store, threads=threads, attributes=marks, progress=bar.update
+                )
+
+            if can_be_renewed(pending):
+                renew_store(Store(path), patches, embed_into, marks)
+            else:
+                embed_into(patches, path)
         if pending.slide_id == next(reversed(patch_sizes)):
             bar.close()
 
@@ -113,7 +139,7 @@ def _start_importing(settings: Embedding) -> Work:
                 slide.files["features"],
                 path,
                 coords=slide.files.get("coords"),
-                slide_mpp=slide.mpp or (tiles.mpp if tiles else None),
+                slide_mpp=slide.mpp or (tiles.mpp if tiles else None) or slide.default_mpp,
                 patch_size_level0=settings.features.patch_size_level0,
                 attributes=marks,
             )

@@ -11,7 +11,7 @@ from pipeline_lib.study.errors import StudyError, listing, refuse
 from pipeline_lib.tables.writing import Tables, publish_tables, save_tables
 
 NEVER_MIXED = ("backbone", "weight_revision", "width")
-REJECTION_CAUSES = ("background", "pen", "excluded")
+REJECTION_CAUSES = ("background", "pen", "excluded", "blur")
 FAILURES_NAMED = 10
 
 
@@ -88,18 +88,21 @@ def tabulate_slides(*, settings: SlideTable, manifest: Manifest, tables: Path, s
     publish_tables(results, "features", made)
     save_tables(tables, made)
     patches = sum(manifest.sizes.values())
-    write_bytes(
-        summary,
-        f"{len(manifest.usable):,} of {len(manifest.slides):,} slides are usable, in {patches:,} patches.".encode(),
-    )
+    text = f"{len(manifest.usable):,} of {len(manifest.slides):,} slides are usable, in {patches:,} patches."
+    if unusual := [f"{row.slide_id}: {row.stands_out}" for row in made["slides"].itertuples() if row.stands_out]:
+        text += f" Unlike the others: {listing(unusual)}."
+    write_bytes(summary, text.encode())
 
 
 def _tables(records: dict[str, SlideRecord], patients: dict[str, str], cohorts: dict[str, str | None]) -> Tables:
     import pandas as pd  # slow to import, and the manifest has no use for it
 
+    from pipeline_lib.metrics.outliers import standing_out
+
     rows = []
     for slide, record in records.items():
         tiles = record.tiles or TileRecord(key="", status="")
+        patch_um = record.patch_size_level0 and record.mpp and record.patch_size_level0 * record.mpp
         rows.append(
             {
                 "slide_id": slide,
@@ -110,10 +113,16 @@ def _tables(records: dict[str, SlideRecord], patients: dict[str, str], cohorts: 
                 "patches": record.patches,
                 "format": tiles.format,
                 "mpp_source": tiles.mpp_source,
-                "patch_um": record.patch_size_level0 and record.mpp and record.patch_size_level0 * record.mpp,
+                "patch_um": patch_um,
                 "cohort": cohorts.get(slide),
                 **{f"rejected_{cause}": tiles.rejected.get(cause, 0) for cause in REJECTION_CAUSES},
                 "rejected_damaged": record.damaged,
+                "tissue_mm2": record.patches * (patch_um / 1000) ** 2 if patch_um else None,
+                **tiles.model_dump(include={"focus", "stain_strength", "stain_balance", "colour_profile", "note"}),
             }
         )
-    return {"slides": pd.DataFrame(rows)}
+    slides = pd.DataFrame(rows)
+    usable = slides["status"] == "ok"
+    slides["stands_out"] = ""
+    slides.loc[usable, "stands_out"] = standing_out(slides[usable])
+    return {"slides": slides}

@@ -1,12 +1,13 @@
 """The end of `explain`: each slide's rule, and the cohort's ranking."""
 
+import logging
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from pipeline_lib.concepts.maps import ConceptMap, among, read_maps
+from pipeline_lib.concepts.maps import ConceptMap, read_maps
 from pipeline_lib.explain.alignment import Aligner
 from pipeline_lib.explain.audit import NO_EVIDENCE
 from pipeline_lib.explain.cohort_tables import cohort_rankings, concept_summary, fold_rules, model_agreement
@@ -24,6 +25,7 @@ from pipeline_lib.steps.training import Split
 from pipeline_lib.storage.files import read_json
 from pipeline_lib.study.errors import listing, refuse, suggestion
 from pipeline_lib.study.settings.analysis import ExplainSettings
+from pipeline_lib.tables.values import among
 from pipeline_lib.tables.writing import Rows, Tables, load_tables, publish_tables, save_tables
 
 COHORT_RULE_COLUMNS = [
@@ -49,7 +51,11 @@ def find_rules(
     vectors: Path,
     results: Path,
 ) -> None:
-    if folds is None:  # the study has no labels
+    if settings.left_out:
+        logging.warning("explain is left out: %s. The models are trained and scored as usual.", settings.left_out)
+        empty = pd.DataFrame(columns=["model", "map", "rule"])
+        publish_tables(results, "explain", dict.fromkeys(("headlines", "rules", "cohort_rules"), empty))
+    if folds is None:  # there is no model to explain
         write_vectors(vectors, {}, {})
         save_tables(tables, {})
         return

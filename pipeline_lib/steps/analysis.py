@@ -19,14 +19,16 @@ class ExplainStep(ModelsStep, MapsStep):
     explain: ExplainSettings
     positive: str | None
     seed: int
-    version: int = 3
+    left_out: str = ""
+    """Why trained models are not explained."""
+    version: int = 4
 
     outdates: ClassVar[tuple[str, ...]] = AFTER_EXPLAIN
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
         """Each model with each map."""
-        return [(model, name) for model in self.trained.models for name in self.maps]
+        return [(model, name) for model in self.trained.models for name in self.maps if not self.left_out]
 
 
 class Scoring(ExplainStep):

@@ -13,6 +13,10 @@ if TYPE_CHECKING:  # the Snakefile loads this module, and has no use for NumPy o
     from pipeline_lib.features.store import Store
     from pipeline_lib.geometry.documents import Frame
 
+NOTHING_TO_EMBED = ("no tissue", "out of focus")
+READER_VERSION = 2
+"""Raised when some files give other pixels than before. `planning.misread` then finds those."""
+
 
 class Thumbnail(Record):
     origin: tuple[int, int]
@@ -38,6 +42,14 @@ class TileRecord(Record):
     rejected: dict[str, int] = {}
     threshold: float | None = None
     tiles_seconds: float = 0
+    note: str = ""
+    colour_profile: str | None = None
+    focus: float | None = None
+    stain_strength: float | None = None
+    stain_balance: float | None = None
+    reader_version: int = 1
+    forced_mask: str | None = None
+    """The digest of its patches, if the user asked for them anew. A store must then follow them."""
 
 
 def tiles_file(folder: Path, slide: str, ending: str) -> Path:
@@ -55,6 +67,10 @@ def find_tiles(folder: Path, slide: str, key: str | None) -> TileRecord | None:
 def find_outcome(folder: FeatureFolder, slide: str, key: str, tiles: TileRecord | None) -> Outcome | None:
     """None while the slide is still to do. One that tiling left out is never embedded."""
     outcome = folder.outcome(slide, key)
+    if tiles and tiles.status in NOTHING_TO_EMBED:  # also where an older mask led to a store
+        outcome = None
+    if tiles and tiles.forced_mask and outcome and outcome.patches:
+        outcome = outcome if folder.follows_mask(slide, key, tiles.forced_mask) else None
     if outcome is None and tiles and tiles.status not in ("ok", "imported"):
         return Outcome(key=key, status=tiles.status, reason=tiles.reason)
     return outcome
@@ -110,9 +126,10 @@ class Manifest(Record):
         from pipeline_lib.geometry.documents import Frame
 
         record = self.slides[slide]
+        names = (slide, *([record.path.name] if record.path else []))
         if record.tiles is None or record.tiles.size is None:
-            return Frame(mpp=record.mpp)
-        return Frame(record.tiles.size, record.tiles.bounds[:2], record.mpp, record.tiles.properties)
+            return Frame(mpp=record.mpp, names=names)
+        return Frame(record.tiles.size, record.tiles.bounds[:2], record.mpp, record.tiles.properties, names)
 
     def thumbnail(self, slide: str) -> Thumbnail | None:
         """Where the slide's picture lies on it, if its file could be read."""

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pipeline_lib.features.folder import FeatureFolder
-from pipeline_lib.steps.base import EVERYTHING, FEATURE_RULES, InputFile, Step
+from pipeline_lib.steps.base import EVERYTHING, FEATURE_RULES, TILE_RULES, InputFile, Step
 from pipeline_lib.steps.training import Splitting
 from pipeline_lib.storage.records import Record
 from pipeline_lib.study.samples import Sample
@@ -22,6 +22,7 @@ class PendingSlide(Record):
     tiles_key: str | None = None
     files: dict[str, Path]
     mpp: float | None = None
+    default_mpp: float | None = None
     threshold: float | None = None
     patches: int
     """Counted if known, else guessed from the file's size."""
@@ -63,6 +64,8 @@ class Check(BatchedStep):
     features_folder: Path = Path()
     annotation_maps: dict[str, AnnotationMap] = {}
     queries: list[str] = []
+    colour_profiles: dict[str, str] = {}
+    """Of the slides that are already tiled."""
     labels: Labels | None = None
 
 
@@ -79,7 +82,7 @@ class Tiling(BatchedStep):
     """With imported features, a slide serves only for pictures and for placing annotations."""
 
     outdates = EVERYTHING
-    forced_by = frozenset({"tiles", "tile_slides"})
+    forced_by = TILE_RULES
 
 
 class Download(Step):
@@ -117,5 +120,6 @@ class Gathering(Step):
 class SlideTable(Step):
     patients: dict[str, str]
     cohorts: dict[str, str | None]
+    version: int = 2
 
     outdates = ("features", "report")

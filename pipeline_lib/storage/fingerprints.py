@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from pipeline_lib.storage.files import digest, in_units, read_record, write_json
 from pipeline_lib.storage.records import Record
+from pipeline_lib.storage.slide_files import has_parts, parts_of
 
 SAMPLED_ABOVE_BYTES = 2**20
 BLOCKS, BLOCK_BYTES = 8, 2**14
@@ -37,9 +38,18 @@ class Checksum(Record):
 
     @classmethod
     def of(cls, path: Path) -> "Checksum":
-        modified_ns = path.stat().st_mtime_ns
-        with path.open("rb") as file:
-            return cls(sha256=hashlib.file_digest(file, "sha256").hexdigest(), modified_ns=modified_ns)
+        parts = parts_of(path)
+        modified_ns, summary = _size_and_time(parts)[1], hashlib.sha256()
+        for part in parts:
+            with part.open("rb") as file:
+                hashlib.file_digest(file, lambda: summary)
+        return cls(sha256=summary.hexdigest(), modified_ns=modified_ns)
+
+
+def _size_and_time(parts: list[Path]) -> tuple[int, int]:
+    """Of a slide of several files. Its time changes with that of any of them."""
+    stats = [part.stat() for part in parts]
+    return sum(stat.st_size for stat in stats), sum(stat.st_mtime_ns for stat in stats) % 2**63
 
 
 def checksum_file(checksums: Path, fingerprint: str) -> Path:
@@ -61,12 +71,15 @@ class Fingerprints:
         """With `by_time`, a large file gets no checksum, and counts as changed whenever its time does."""
         absolute, stat = os.path.abspath(name), os.stat(name)  # noqa: PTH100, PTH116 - faster, on 10,000 rows
         entry = f"by time: {absolute}" if by_time else absolute
-        state = self._remembered.get(entry)
-        if state is None or (state.size, state.modified_ns) != (stat.st_size, stat.st_mtime_ns):
+        state, several = self._remembered.get(entry), has_parts(name)
+        size, modified_ns = _size_and_time(parts_of(Path(name))) if several else (stat.st_size, stat.st_mtime_ns)
+        if state is None or (state.size, state.modified_ns) != (size, modified_ns):
             fingerprint = self._hashed(Path(name), stat, sampled_above)
-            if stat.st_size > sampled_above:
-                fingerprint = digest(fingerprint, stat.st_mtime_ns) if by_time else self._verified(name, fingerprint)
-            state = self._remembered[entry] = FileState(stat.st_size, stat.st_mtime_ns, fingerprint)
+            if by_time and size > sampled_above:
+                fingerprint = digest(fingerprint, modified_ns)
+            elif several or size > sampled_above:
+                fingerprint = self._verified(name, FileState(size, modified_ns, fingerprint))
+            state = self._remembered[entry] = FileState(size, modified_ns, fingerprint)
             self._learnt = True
         if not by_time:
             self.states[name] = state
@@ -79,7 +92,7 @@ class Fingerprints:
 
     def lacks_checksum(self, name: str, *, sampled_above: int = SAMPLED_ABOVE_BYTES) -> bool:
         state = self.states[name]
-        return state.size > sampled_above and state.fingerprint not in self._recorded
+        return (state.size > sampled_above or has_parts(name)) and state.fingerprint not in self._recorded
 
     def save(self) -> None:
         if self._learnt:
@@ -91,19 +104,22 @@ class Fingerprints:
             self._by_inode[inode] = _hash(path, stat.st_size, whole=stat.st_size <= sampled_above)
         return self._by_inode[inode]
 
-    def _verified(self, name: str, sample: str) -> str:
-        """The sample itself, unless the file differs from the one that was recorded under it."""
-        path = Path(name)
+    def _verified(self, name: str, sampled: FileState) -> str:
+        """The sample's hash itself, unless the file differs from the one that was recorded under it."""
+        sample = sampled.fingerprint
         recorded = Checksum.find(checksum_file(self.checksums, sample)) if sample in self._recorded else None
-        if recorded is None or recorded.modified_ns == path.stat().st_mtime_ns:
+        if recorded is None or recorded.modified_ns == sampled.modified_ns:
             return sample
-        if (size := path.stat().st_size) >= ANNOUNCED_FROM_BYTES:
-            logging.warning("%s has a new time. Reading its %s to see whether it was edited.", name, in_units(size))
-        current = Checksum.of(path)
+        if sampled.size >= ANNOUNCED_FROM_BYTES:
+            logging.warning("%s has a new time. Reading its %s to see if it was edited.", name, in_units(sampled.size))
+        current = Checksum.of(Path(name))
         return sample if current.sha256 == recorded.sha256 else digest(sample, current.sha256)
 
 
 def _hash(path: Path, size: int, *, whole: bool) -> str:
+    if path.is_dir():
+        parts = parts_of(path)
+        return digest([_hash(part, part.stat().st_size, whole=True) for part in parts[:: len(parts) // 64 + 1]])
     summary = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
         if whole:

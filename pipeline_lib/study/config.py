@@ -10,9 +10,9 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from pipeline_lib.study.errors import StudyError, suggestion
 from pipeline_lib.study.settings.analysis import CohortSettings, ExplainSettings, ReportSettings
-from pipeline_lib.study.settings.base import Columns, Identifier, Section
+from pipeline_lib.study.settings.base import Columns, Identifier, Names, Section
 from pipeline_lib.study.settings.concepts import AnyMap, ClusterMap
-from pipeline_lib.study.settings.slides import FeatureSettings, TileSettings
+from pipeline_lib.study.settings.slides import COARSEST_MPP, FINEST_MPP, FeatureSettings, TileSettings
 from pipeline_lib.study.settings.training import TrainSettings
 
 
@@ -25,8 +25,12 @@ class Config(Section):
     """A table with one row per patient, joined on `patient_id`."""
     columns: dict[str, Columns] = {}
     """Our name: your column, in either table. A list takes the first that has a value; a number is a position."""
+    missing_values: Names = []
+    """Further codes that mean "no value" in either table."""
+    slide_mpp: float | None = Field(None, ge=FINEST_MPP, le=COARSEST_MPP)
+    """Microns per pixel of the slides for which neither the file nor the sheet states them."""
     positive: str | None = None
-    """The class to explain. Default: the last in sorted order."""
+    """The class to explain. Default: the one whose name says so, such as HPV+ or high; else the last by name."""
     results: str = "results"
     """The folder for results."""
     seed: int = Field(0, ge=0)

@@ -1,7 +1,6 @@
 """The sample sheet, joined with the clinical table."""
 
 import os
-import re
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -10,20 +9,17 @@ from typing import Any
 
 from pipeline_lib.study.config import Config
 from pipeline_lib.study.errors import StudyError, listing, suggestion
+from pipeline_lib.study.names import TCGA_BARCODE, shared_patient, slide_name
 from pipeline_lib.study.settings.slides import COARSEST_MPP, FINEST_MPP
+from pipeline_lib.tables.events import EventCoding
 from pipeline_lib.tables.reading import Table, read_table
-from pipeline_lib.tables.values import Numbers, common_spellings, is_missing, name_key, parse_event
+from pipeline_lib.tables.values import Numbers, common_spellings, is_missing, is_missing_id, name_key
 
 FILE_COLUMNS = ("path", "features", "coords", "mask", "exclude", "annotations", "cells", "concepts")
 PATIENT_COLUMNS = ("label", "cohort", "fold", "site", "time", "event")
 ID_COLUMNS = ("slide_id", "patient_id")
 PATIENT_NAMES = ("patient_id", "patient", "patientid", "case_id", "case", "caseid", "subject_id", "subject")
 RANGES = {"mpp": (FINEST_MPP, COARSEST_MPP), "threshold": (0.001, 1.0), "time": (0.0, 1e6)}
-SLIDE_SUFFIXES = (
-    *(".ome.tiff", ".ome.tif", ".svs", ".tif", ".tiff", ".btf", ".ndpi", ".vms", ".vmu", ".mrxs", ".scn"),
-    *(".bif", ".svslide", ".czi", ".dcm", ".png", ".jpg", ".jpeg", ".bmp"),
-)
-FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy")
 MOST_SLIDES = 200_000
 
 
@@ -58,16 +54,13 @@ class Sheet:
     notes: list[str]
 
 
-def slide_name(file: str) -> str:
-    """The file's name without its known extension. Other dots stay, as in TCGA's names."""
-    name = Path(file).name
-    suffix = next((end for end in SLIDE_SUFFIXES + FEATURE_SUFFIXES if name.lower().endswith(end)), "")
-    return name[: len(name) - len(suffix)]
-
-
-def tcga_patient(slide: str) -> str | None:
-    barcode = re.match(r"TCGA-\w\w-\w{4}", slide, re.IGNORECASE)
-    return barcode[0].upper() if barcode else None
+def file_named(text: str, folder: Path) -> str:
+    """The path that a cell of the sheet means. Relative ones stay so, and moving the study changes no settings."""
+    written = os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111
+    if not written.isascii():  # macOS stores ü as u and two dots, and a spreadsheet as one letter
+        forms = (written, unicodedata.normalize("NFC", written), unicodedata.normalize("NFD", written))
+        written = next((form for form in forms if (folder / form).exists()), written)
+    return os.path.normpath(folder / written)
 
 
 def read_sheet(config: Config) -> Sheet:
@@ -79,6 +72,7 @@ class _SheetReader:
         self.config = config
         self.problems: list[tuple[str, str]] = []
         self.notes: list[str] = []
+        self.missing = set(map(name_key, config.missing_values))
         own = [settings.column for settings in config.concepts.values() if settings.column]
         self.file_columns = list(dict.fromkeys([*FILE_COLUMNS, *own]))
         covariates = dict.fromkeys([*config.cohort.adjust, *config.cohort.compare])
@@ -93,7 +87,11 @@ class _SheetReader:
             clinical = read_table(Path(self.config.clinical), self._names("patient_id"))
         if not 0 < len(sheet.rows) <= MOST_SLIDES:
             raise StudyError(f"{sheet.name}: {len(sheet.rows)} slides are listed. List 1 to {MOST_SLIDES:,}.")
-        self._check_columns([sheet, clinical] if clinical else [sheet])
+        tables, cohort = [sheet, clinical] if clinical else [sheet], self.config.cohort
+        self._check_columns(tables)
+        values = [text for table in tables for text in self._cells(table, "event") if text]
+        self.events = EventCoding(values, cohort.event_values, cohort.censored_values)
+        self.problems += [("event", problem) for problem in self.events.problems()]
         rows = self._slides(sheet)
         if clinical:
             self._join(rows, clinical)
@@ -133,17 +131,26 @@ class _SheetReader:
             for name in (name for name in columns if "censor" in str(name).lower()):
                 message = f'{table.name}: in "{name}", 1 may mean censored. Set cohort.event_values.'
                 self.problems.append((ours, message))
-        # A class may be called "-", and an id "NA".
-        kept = (lambda text: text) if ours in ID_COLUMNS else (lambda text: not is_missing(text))
-        signs = ours == "label" and any("+" in table.values(name) for name in columns)
+        signs = ours == "label" and any("+" in table.values(name) for name in columns)  # "-" is then a class
         choices = zip(*(table.values(name) for name in columns))
-        return [next((text for text in row if kept(text) or (signs and text == "-")), "") for row in choices]
+        return [
+            next((text for text in row if self._has_value(ours, text) or (signs and text == "-")), "")
+            for row in choices
+        ]
+
+    def _has_value(self, ours: str, text: str) -> bool:
+        if ours == "slide_id":
+            return bool(text)
+        if self.missing and name_key(text) in self.missing:
+            return False
+        return not (is_missing_id(text) if ours == "patient_id" else is_missing(text))
 
     def _parse(self, table: Table, names: list[str], wanted: set[str] | None = None) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = [{"place": table.place(at)} for at in range(len(table.rows))]
         for name in names:
             cells = self._cells(table, name)
-            numbers = Numbers(cells if name in RANGES else [])
+            largest = RANGES.get(name, (0, 0))[1]
+            numbers = Numbers(cells if largest else [], dot_may_group=table.separator == ";", largest=largest)
             for row, text in zip(rows, cells):
                 if not text or (wanted is not None and name != "patient_id" and _patient_key(row) not in wanted):
                     continue
@@ -156,16 +163,14 @@ class _SheetReader:
 
     def _value(self, name: str, text: str, numbers: Numbers) -> Any:
         if name == "event":
-            return parse_event(text, self.config.cohort.event_values)
+            return self.events.parse(text)
         if name in RANGES:
             number, (low, high) = numbers.parse(text), RANGES[name]
             if not low <= number <= high:
                 raise ValueError(f"{text} is not between {low:g} and {high:g}. Correct it or leave the cell empty")
             return number
         if name in self.file_columns:
-            folder = Path(self.config.samples).parent
-            # Relative paths stay relative, so that moving the study changes no step's settings.
-            return os.path.normpath(folder / os.path.expanduser(text.replace("\\", "/")))  # noqa: PTH111
+            return file_named(text, Path(self.config.samples).parent)
         return " ".join(unicodedata.normalize("NFC", text).split())
 
     def _slides(self, sheet: Table) -> list[dict[str, Any]]:
@@ -186,33 +191,43 @@ class _SheetReader:
             if named_patients and "patient_id" not in row:
                 self.notes.append(f'{row["place"]}: no patient_id, so "{row["slide_id"]}" is a patient by itself.')
             row.setdefault("patient_id", row["slide_id"])
-            first = slides.setdefault(row["slide_id"].casefold(), row)
+            first = slides.setdefault(unicodedata.normalize("NFC", row["slide_id"]).casefold(), row)
             if first | {"place": ""} != row | {"place": ""}:
                 both = listing(Path(each.get("path") or each["features"]).name for each in (first, row))
                 message = f'slide "{row["slide_id"]}" is also in {first["place"]}, with other values ({both})'
                 self.problems.append(("slide_id", f"{row['place']}: {message}. Give each its own slide_id."))
         spelling = common_spellings(row["patient_id"] for row in slides.values())
-        for row in slides.values():  # "p1" and "P1" on both sides of a split would be a leak
-            if named_patients and spelling[row["patient_id"]].casefold() == row["patient_id"].casefold():
+        if named_patients:
+            for row in slides.values():  # "p1" and "P1", or 3 and 3.0, on both sides of a split would be a leak
                 row["patient_id"] = spelling[row["patient_id"]]
-        if not named_patients:
+            alone = [row["slide_id"] for row in slides.values() if row["patient_id"] == row["slide_id"]]
+            if shared := shared_patient(alone):
+                self.notes.append(
+                    f"{sheet.name}: {listing(shared.slides, 2)} are named like one patient's, but each is its own"
+                    " patient_id. If they are one patient's, give them one, or they fall into different folds."
+                )
+        else:
             self._check_for_unnamed_patients(sheet, rows)
         return list(slides.values())
 
     def _check_for_unnamed_patients(self, sheet: Table, rows: list[dict[str, Any]]) -> None:
         """Each slide is about to be a patient by itself, which leaks if the sheet shows otherwise."""
-        hints = {"TCGA barcode": ([tcga_patient(row.get("slide_id", "")) for row in rows], 'Add a "patient_id" column')}
+
+        def stop(slides: list[str], hint: str, remedy: str) -> None:
+            cause = f"{listing(slides, 2)} share {hint}, but no column is patient_id"
+            self.problems.append(("patient_id", f"{sheet.name}: {cause}. {remedy}, to keep a patient in one fold."))
+
         for name in (sheet.header[at] for at in map(sheet.find, PATIENT_NAMES) if at is not None):
-            hints[f'"{name}"'] = (list(sheet.values(name)), f"Set columns: {{patient_id: {name}}}")
-        for hint, (patients, remedy) in reversed(hints.items()):
             slides_of = defaultdict(set)
-            for row, patient in zip(rows, patients):
-                if patient and not is_missing(patient) and "slide_id" in row:
-                    slides_of[patient.casefold()].add(row["slide_id"])
-            if shared := next((slides for slides in slides_of.values() if len(slides) > 1), None):
-                cause = f"{listing(sorted(shared), 2)} share their {hint}, but no column is patient_id"
-                self.problems.append(("patient_id", f"{sheet.name}: {cause}. {remedy}, to keep a patient in one fold."))
-                return
+            for row, patient in zip(rows, sheet.values(name)):
+                if not is_missing(patient) and "slide_id" in row:
+                    slides_of[name_key(patient)].add(row["slide_id"])
+            if slides := next((slides for slides in slides_of.values() if len(slides) > 1), None):
+                return stop(sorted(slides), f'their "{name}"', f"Set columns: {{patient_id: {name}}}")
+        if shared := shared_patient(row["slide_id"] for row in rows if "slide_id" in row):
+            hint = "their TCGA barcode" if shared.pattern == TCGA_BARCODE else "what seems to be a patient's number"
+            stop(shared.slides, hint, 'Add a "patient_id" column')
+        return None
 
     def _join(self, rows: list[dict[str, Any]], clinical: Table) -> None:
         slides_of = defaultdict(list)
@@ -260,4 +275,4 @@ class _SheetReader:
 
 
 def _patient_key(row: dict[str, Any]) -> str:
-    return row.get("patient_id", "").casefold()
+    return name_key(row.get("patient_id", ""))

@@ -3,10 +3,14 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
+from pipeline_lib.storage.slide_files import has_parts, parts_of
 from pipeline_lib.study.config import Config
 from pipeline_lib.study.errors import listing, suggestion
+from pipeline_lib.study.names import likely_positive
 from pipeline_lib.study.samples import Sample, Sheet
+from pipeline_lib.study.settings.base import MOST_CONCEPTS
 from pipeline_lib.tables.values import name_key, natural_order
 
 REQUIRES = {
@@ -46,7 +50,7 @@ def class_named(name: str | None, classes: Sequence[str]) -> str | None:
 
 
 def positive_class(config: Config, classes: Sequence[str]) -> str | None:
-    return class_named(config.positive, classes) or next(reversed(classes), None)
+    return class_named(config.positive, classes) or likely_positive(classes)
 
 
 def has_survival(samples: Iterable[Sample]) -> bool:
@@ -68,6 +72,9 @@ def problems_of(config: Config, sheet: Sheet, stages: set[str]) -> Iterator[str]
         if column in columns or FIRST_NEEDED_BY.get(column, "cohort") in stages:
             yield message
     yield from _file_problems(config, sheet.samples, columns)
+    yield from _files_of_one_slide(sheet.samples)
+    if "explain" in stages:
+        yield from _too_many_clusters(config)
     if "concepts" in stages:
         yield from _map_problems(config, sheet.samples)
     if "train" in stages and not any(FIRST_NEEDED_BY.get(column) == "train" for column, _ in sheet.problems):
@@ -80,8 +87,12 @@ def _file_problems(config: Config, samples: list[Sample], columns: list[str]) ->
     for sample in samples:
         for column in (column for column in columns if column in sample.files):
             name = sample.files[column]
-            if not os.path.isfile(name):  # noqa: PTH113 - several times faster, on 10,000 rows
+            if os.path.isfile(name):  # noqa: PTH113 - several times faster, on 10,000 rows
+                continue
+            if not Path(name).is_dir():
                 yield f'{sample.place}: the file in "{column}" does not exist: {name}. Correct the path.'
+            elif not (column == "path" and name.lower().endswith(".zarr")):
+                yield f'{sample.place}: "{column}" is the folder {name}. Give a file; of a DICOM series, any one.'
         if config.tiles.centre == "cells" and "cells" not in sample.files:
             yield f'{sample.place}: tiles.centre is "cells", but this slide has no "cells" file. Give one.'
     without = [sample.slide_id for sample in samples if "features" not in sample.files]
@@ -90,6 +101,33 @@ def _file_problems(config: Config, samples: list[Sample], columns: list[str]) ->
             f'{config.samples}: {listing(without)} have no "features" file and the other slides do. '
             "Features of different origin cannot be mixed: give them for all slides or for none."
         )
+
+
+def _files_of_one_slide(samples: list[Sample]) -> Iterator[str]:
+    paths = [(sample, sample.files["path"]) for sample in samples if "path" in sample.files]
+    owners: dict[Path, Sample] = {}
+    for sample, name in paths:
+        if has_parts(name) and Path(name).is_file():
+            for part in parts_of(Path(name)):
+                owners.setdefault(part.resolve(), sample)
+    for sample, name in paths if owners else []:
+        owner = owners.get(Path(name).resolve(), sample)
+        if Path(owner.files["path"]).resolve() != Path(name).resolve():
+            yield (
+                f'{sample.place}: "{Path(name).name}" is part of the same slide as "{Path(owner.files["path"]).name}"'
+                f" in {owner.place}. A series of files is one slide: keep one row for it."
+            )
+
+
+def _too_many_clusters(config: Config) -> Iterator[str]:
+    for name, settings in config.concepts.items():
+        if settings.source == "clusters":
+            clusters = [f"C{number + 1}" for number in range(settings.count)]
+            if (count := len(set(settings.new_names(clusters)) - {None})) > MOST_CONCEPTS:
+                yield (
+                    f"config, concepts.{name}: its {count} concepts are more than the {MOST_CONCEPTS} that can be"
+                    ' explained. Lower its count, or run "snakemake concepts" and merge some with rename.'
+                )
 
 
 def _map_problems(config: Config, samples: list[Sample]) -> Iterator[str]:

@@ -3,23 +3,28 @@
 import csv
 import io
 import re
+import unicodedata
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 
 from pipeline_lib.study.errors import StudyError, listing
+from pipeline_lib.tables.gdc import blank_other_diagnoses
 
 SEPARATORS = "\t,;|"
 HEADER_WITHIN = 50
-LARGEST_BYTES = 2**30
+LARGEST_BYTES, LARGEST_STREAMED_BYTES, ROWS_PER_PART = 2**30, 2**35, 50_000
+NAME_THE_COLUMNS = 'Name your columns, or give their positions, under "columns".'
 # A spreadsheet would run these as formulas, unless an apostrophe comes first. A bare sign or a number is harmless.
 FORMULA = re.compile(r"[=@\t\r]|[-+](?![-+]*$|[\d.]+$)")
 
 
 def column_key(name: str) -> str:
-    return "_".join(name.casefold().replace("-", " ").split())
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("-", " ").split())
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Table:
     rows: list[list[str]]
     lines: list[int]
     """Each row's number in the file."""
+    separator: str = ""
+    """Empty for a workbook."""
 
     def find(self, column: str | int) -> int | None:
         """The index of a column given by name, in any letter case, or by position from 1."""
@@ -50,67 +57,105 @@ class Table:
         return f"{self.name}, row {self.lines[row]}"
 
 
-def read_table(path: Path, expected: Iterable[str | int]) -> Table:
+def read_table(path: Path, expected: Iterable[str | int], *, remedy: str = NAME_THE_COLUMNS) -> Table:
     """The header is the early row with the most `expected` names. With positions only, there is none."""
-    expected = list(expected)
-    keys = {column_key(name) for name in expected if isinstance(name, str)}
-    try:
+    with _plain_errors(path):
         if path.stat().st_size > LARGEST_BYTES:
             raise StudyError(f"{path.name}: tables above 1 GB are not read. Keep only the columns in use.")
-        readings = list(_sheets(path) if path.suffix.lower() in {".xlsx", ".xlsm"} else _splits(path))
-        starts = [[row for _, row in zip(range(HEADER_WITHIN), reading)] for reading in readings]
-        found, _, _, best, header = max(
-            (
-                (len(keys & {column_key(cell) for cell in row}), -index, -line, index, line)
-                for index, start in enumerate(starts)
-                for line, row in enumerate(start)
-            ),
-            default=(0, 0, 0, 0, 0),
-        )
-        if not found:
-            widths = [max(map(len, start), default=0) for start in starts]
-            best = widths.index(max(widths))
-        rows = [[cell.strip() for cell in row] for row in (*starts[best], *readings[best])]
+        layout, rows = _open(path, list(expected), remedy)
+        table = _filled(layout, rows, range(len(layout.header)))
+    blank_other_diagnoses(table.header, table.rows)
+    return table
+
+
+def read_columns(path: Path, wanted: Sequence[str]) -> Iterator[Table]:
+    """Those of these columns that a long and wide table has, a part of its rows at a time."""
+    with _plain_errors(path):
+        if path.stat().st_size > LARGEST_STREAMED_BYTES:
+            raise StudyError(f"{path.name}: tables above 32 GB are not read. Keep only the columns in use.")
+        layout, rows = _open(path, list(wanted), "Rename its columns.")
+        keys = set(map(column_key, wanted))
+        columns = [number for number, name in enumerate(layout.header) if column_key(name) in keys]
+        yield _filled(layout, islice(rows, ROWS_PER_PART), columns)
+        for first in rows:
+            yield _filled(layout, chain([first], islice(rows, ROWS_PER_PART)), columns)
+
+
+@contextmanager
+def _plain_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise StudyError(f"{path}: {error.strerror}. Check the path.") from None
-    except (UnicodeDecodeError, csv.Error, zipfile.BadZipFile) as error:
+    except UnicodeDecodeError:
+        raise StudyError(
+            f'{path.name}: it is not UTF-8 text. In your spreadsheet, save it as "CSV UTF-8" or as an .xlsx workbook.'
+        ) from None
+    except (csv.Error, zipfile.BadZipFile) as error:
         raise StudyError(f"{path.name}: not a UTF-8 or xlsx table ({error}). Save it as one.") from None
-    if found:
-        return _table(path.name, rows[header], rows, header + 1)
-    if any(isinstance(name, int) for name in expected):
-        return _table(path.name, [f"column {at + 1}" for at in range(max(widths))], rows, 0)
-    first = next((row for row in rows if any(row)), [])
-    raise StudyError(
-        f"{path.name}: no header row with {listing(sorted(keys))}; the file starts with "
-        f'{listing(first) or "nothing"}. Name your columns, or give their positions, under "columns".'
+
+
+def _open(path: Path, expected: list[str | int], remedy: str) -> tuple[Table, Iterator[tuple[int, list[str]]]]:
+    """The table without rows, and the numbered rows below its header."""
+    keys = {column_key(name) for name in expected if isinstance(name, str)}
+    workbook = path.suffix.lower() in {".xlsx", ".xlsm"}
+    readings = list(_sheets(path)) if workbook else [_split(path, separator) for separator in SEPARATORS]
+    starts = [list(islice(reading, HEADER_WITHIN)) for reading in readings]
+    found, _, _, best, line = max(
+        (
+            (len(keys & {column_key(cell) for cell in row}), -index, -line, index, line)
+            for index, start in enumerate(starts)
+            for line, row in enumerate(start)
+        ),
+        default=(0, 0, 0, 0, 0),
     )
+    if found:
+        header, first_row = [cell.strip() for cell in starts[best][line]], line + 1
+    else:
+        widths = [max(map(len, start), default=0) for start in starts]
+        best, header, first_row = widths.index(max(widths)), [f"column {n + 1}" for n in range(max(widths))], 0
+        if not any(isinstance(name, int) for name in expected):
+            first = next((row for row in starts[best] if any(row)), [])
+            raise StudyError(
+                f"{path.name}: no header row with {listing(sorted(keys))}; the file starts with"
+                f" {listing(first) or 'nothing'}. {remedy}"
+            )
+    rows = enumerate(chain(starts[best][first_row:], readings[best]), first_row + 1)
+    return Table(path.name, header, [], [], "" if workbook else SEPARATORS[best]), rows
 
 
-def _table(name: str, header: list[str], rows: list[list[str]], start: int) -> Table:
+def _filled(layout: Table, rows: Iterable[tuple[int, list[str]]], columns: Sequence[int]) -> Table:
+    header, width = [layout.header[column] for column in columns], len(layout.header)
     kept, lines = [], []
-    for line, row in enumerate(rows[start:], start + 1):
-        comment = bool(row) and row[0].startswith("#") and not any(row[1:])
-        if not any(row) or comment or row == header:
+    for line, row in rows:
+        row += [""] * (width - len(row))
+        if row[0].lstrip().startswith("#") and not "".join(row[1:]).strip():
             continue
-        if any(row[len(header) :]):
-            raise StudyError(f"{name}, row {line}: more cells than the header. Quote cells that hold the separator.")
-        row = [cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell for cell in row]
-        kept.append(row + [""] * (len(header) - len(row)))
-        lines.append(line)
-    return Table(name, header, kept, lines)
+        if "".join(row[width:]).strip():
+            raise StudyError(
+                f"{layout.name}, row {line}: more cells than the header. Quote cells that hold the separator."
+            )
+        cells = [row[column].strip() for column in columns]
+        if any(cells) and cells != header:
+            kept.append([cell[1:] if cell[:1] == "'" and FORMULA.match(cell, 1) else cell for cell in cells])
+            lines.append(line)
+    return replace(layout, header=header, rows=kept, lines=lines)
 
 
-def _splits(path: Path) -> Iterator[Iterator[list[str]]]:
-    text = path.read_text(encoding="utf-8-sig")
-    for separator in SEPARATORS:
-        yield _closed_quotes(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), separator)
+def _split(path: Path, separator: str) -> Iterator[list[str]]:
+    with path.open(encoding="utf-8-sig") as file:
+        yield from _closed_quotes(csv.reader(file, delimiter=separator, skipinitialspace=True), separator)
 
 
 def _closed_quotes(rows: Iterator[list[str]], separator: str) -> Iterator[list[str]]:
     """A stray quote swallows the rows after it, which would silently drop slides."""
     widest = 0
     for row in rows:
-        if widest > 1 and any(cell.count(separator) >= widest - 1 for cell in row if "\n" in cell):
+        if (
+            widest > 1
+            and "\n" in "".join(row)
+            and any(cell.count(separator) >= widest - 1 for cell in row if "\n" in cell)
+        ):
             raise csv.Error("a quotation mark is never closed")
         widest = max(widest, len(row))
         yield row

@@ -4,15 +4,15 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 MISSING = re.compile(
-    r"|'?--?-?|\.|\?|#?n/?a|nan|null|<na>|unknown|not (reported|available|applicable|evaluated)"
+    r"|'?--?-?|\.|\?|#?n/?a|n\. ?[adv]\.?|n/d|k\. ?a\.?|nan|null|<na>|unknown|missing"
+    r"|not (reported|available|applicable|evaluated|done|determined|assessed|tested|known)"
+    r"|#(nv|(value|ref|null|num|div/0)!|name\?)"  # a spreadsheet's errors
     r"|\[(not [a-z ]+|unknown|discrepancy|pending|completed)\]",
     re.IGNORECASE,
 )
-EVENT_WORDS = {"1", "true", "yes", "y", "dead", "deceased", "died", "death", "event"}
-CENSORED_WORDS = {"0", "false", "no", "n", "alive", "living", "censored"}
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 GROUPED = re.compile(r"[-+]?\d{1,3}([., \xa0\u202f'])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")  # 1,234.5 and its kin are clear
 
@@ -21,16 +21,29 @@ def is_missing(text: str) -> bool:
     return MISSING.fullmatch(text) is not None
 
 
-class Numbers:
-    """Parses one column. Its other cells settle whether 1,234 has a decimal comma."""
+def is_missing_id(text: str) -> bool:
+    """A patient may well have the initials NA."""
+    return is_missing(text) and text.upper() != "NA"
 
-    def __init__(self, column: Iterable[str]) -> None:
+
+class Numbers:
+    """Parses one column. Its other cells settle what the sign in 1,234 or 1.234 is.
+
+    `dot_may_group` is for files from where a thousand is written 1.000, as their semicolons show.
+    """
+
+    def __init__(self, column: Iterable[str], *, dot_may_group: bool = False, largest: float = math.inf) -> None:
         clear = [text for text in column if not THOUSANDS.fullmatch(text)]
         self.decimal_comma = any(re.fullmatch(r"[-+]?\d*,\d+", text) for text in clear)
+        beside_hundreds = any(re.fullmatch(r"[1-9]\d\d", text) for text in clear)
+        doubtful = largest >= 1000 and (self.decimal_comma or dot_may_group or beside_hundreds)
+        self.decimal_dot = not doubtful or any(re.fullmatch(r"[-+]?\d*\.\d+", text) for text in clear)
 
     def parse(self, text: str) -> float:
-        if THOUSANDS.fullmatch(text) and ("," in text) != self.decimal_comma:
-            raise ValueError(f'"{text}" may or may not have a thousands separator. Write it without one')
+        if THOUSANDS.fullmatch(text) and not (self.decimal_comma if "," in text else self.decimal_dot):
+            raise ValueError(
+                f'"{text}" may or may not have a thousands separator. Write it without one, or with a fourth decimal'
+            )
         grouped = GROUPED.fullmatch(text)
         try:
             number = float((text.replace(grouped[1], "") if grouped else text).replace(",", ".").replace("−", "-"))
@@ -41,18 +54,9 @@ class Numbers:
         return number
 
 
-def parse_event(text: str, event_values: Sequence[str]) -> int:
-    if event_values:
-        return int(name_key(text) in map(name_key, event_values))
-    word = name_key(text.partition(":")[0])  # cBioPortal writes 1:DECEASED
-    if word not in EVENT_WORDS | CENSORED_WORDS:
-        raise ValueError(f'the event coding "{text}" is unclear. List what means an event in cohort.event_values')
-    return int(word in EVENT_WORDS)
-
-
 def name_key(text: str) -> str:
     """Equal for names that differ only in letter case, spacing or a spreadsheet's added .0."""
-    return re.sub(r"^(\d+)[.,]0$", r"\1", " ".join(unicodedata.normalize("NFKC", text).casefold().split()))
+    return re.sub(r"^(\d+)[.,]00?$", r"\1", " ".join(unicodedata.normalize("NFKC", text).casefold().split()))
 
 
 def common_spellings(names: Iterable[str]) -> dict[str, str]:
@@ -67,3 +71,8 @@ def common_spellings(names: Iterable[str]) -> dict[str, str]:
 def natural_order(names: Iterable[str]) -> list[str]:
     """Sorted without regard to letter case, and with 2 before 10."""
     return sorted(set(names), key=lambda name: (re.sub(r"\d+", lambda n: n[0].zfill(12), name.casefold()), name))
+
+
+def among(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
+    keys = set(map(name_key, wanted))
+    return [name for name in names if name_key(name) in keys]

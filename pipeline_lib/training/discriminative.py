@@ -43,7 +43,7 @@ def discriminative_patches(
     )
     ranks = rankdata(nearness.cpu().numpy(), axis=1)
     merit, chosen = ranks[:, : len(own)].mean(axis=1) - ranks[:, len(own) :].mean(axis=1), list[int]()
-    likeness = np.nan_to_num(np.corrcoef(ranks)).clip(min=0) ** 2
+    likeness = np.nan_to_num(np.atleast_2d(np.corrcoef(ranks))).clip(min=0) ** 2
     while len(chosen) < min(count, len(sources)):
         novelty = 1 - 0.5 * likeness[:, chosen].max(axis=1, initial=0)
         scores = (merit - merit.min() + 1e-9) * novelty

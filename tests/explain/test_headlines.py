@@ -88,6 +88,14 @@ def test_presence_rules_are_found_without_thresholds(rule):
     assert (row["rule"], row["verdict"], row["fidelity"]) == (rule, "explains", 1)
 
 
+def test_a_concept_that_is_seldom_the_only_cause_still_counts():
+    kinds = {"d": 60, "bd": 15, "abd": 35, "ad": 2}
+    bags = [np.resize([NAMES.index(name) for name in kind], 60) for kind, count in kinds.items() for _ in range(count)]
+    bags += [np.resize([2, 3], 60)] * 10 + [np.resize([0, 2], 60)]
+    (row,) = headline(lambda shares: (shares["a"] > 0) | (shares["b"] > 0), bags)["headlines"]
+    assert row["rule"] == "a OR b"
+
+
 @pytest.mark.parametrize("share", [0.05, 0.2, 0.5])
 @pytest.mark.parametrize("second", ["", " AND b", " AND NOT b"])
 def test_a_share_is_found_with_its_threshold_and_dilution_gives_no_false_not(share, second):
@@ -165,8 +173,9 @@ def test_probes_keep_the_size_and_lose_no_other_concept(codes, patches):
         [(Oracle(lambda shares: shares["a"] > 0), torch.eye(5)[bag])], concepts, patches=patches, seed=0
     )
     assert (probes.logits.argmax(1) == (probes.shares[:, 0] > 0)).all()
-    for altered, shares in zip(probes.altered, probes.shares):
-        assert all((shares[code] > 0) == (code in codes) for code in range(4) if code != altered)
+    assert all((probes.shares[0, code] > 0) == (code in codes) for code in range(4))
+    for altered, shares, before in zip(probes.altered, probes.shares, probes.shares[probes.compared_with]):
+        assert all((shares[code] > 0) == (before[code] > 0) for code in range(4) if code != altered)
 
 
 @pytest.mark.parametrize(("lesion", "found"), [(1, 1), (7, 7), (37, 37), (600, 0)])

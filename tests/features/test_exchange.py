@@ -4,8 +4,10 @@ import pytest
 import torch
 
 import making
+from making import grid, store
 from pipeline_lib.features.exporting import export_h5
 from pipeline_lib.features.importing import import_features
+from pipeline_lib.features.renewing import renew_store
 from pipeline_lib.features.store import Store
 from pipeline_lib.study.errors import SlideError, StudyError
 
@@ -84,3 +86,27 @@ def test_newer_and_truncated_stores_are_refused(tmp_path):
     (tmp_path / "cut.zarr/features/c.0.0").write_bytes(b"1234")
     with pytest.raises(StudyError, match="incomplete"):
         Store(tmp_path / "cut.zarr").array()
+
+
+def test_coordinates_as_a_list_from_wsinfer_and_beside_one_vector(tmp_path):
+    corners = [[0, 0], [512, 0]]
+    torch.save({"features": torch.ones(2, 8), "coords": corners}, tmp_path / "a.pt")
+    assert import_features(tmp_path / "a.pt", tmp_path / "a.zarr").coords.tolist() == corners
+    with h5py.File(tmp_path / "b.h5", "w") as file:
+        file["coords"], file["features"] = corners, np.arange(8.0)
+        file["coords"].attrs.update(patch_size=512, patch_level=0)
+    assert import_features(tmp_path / "a.pt", tmp_path / "b.zarr", coords=tmp_path / "b.h5").patches.side == 512
+    whole_slide = import_features(tmp_path / "b.h5", tmp_path / "c.zarr")
+    assert (whole_slide.array().tolist(), whole_slide.coords) == ([list(range(8))], None)
+
+
+def test_a_renewed_store_keeps_its_rows_and_embeds_only_the_new(tmp_path):
+    def embed(patches, path):
+        asked.append(patches.coords.tolist())
+        return store(path, patches, -patches.coords.astype(np.float32))
+
+    asked, old = [], store(tmp_path / "s.zarr", grid(3, 1), grid(3, 1).coords.astype(np.float32))
+    renew_store(old, grid(2, 2), embed, {})
+    renewed = Store(tmp_path / "s.zarr")
+    assert asked == [[[0, 10], [10, 10]]] and np.array_equal(renewed.coords, grid(2, 2).coords)
+    assert renewed.array().tolist() == [[0, 0], [10, 0], [0, -10], [-10, -10]]

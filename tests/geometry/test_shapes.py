@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import cramjam
 import numpy as np
@@ -201,3 +202,61 @@ def test_every_real_file_is_read_or_refused_for_having_no_area(data):
     assert len(read_cells(cellvit).points) == sum(
         len(each["geometry"]["coordinates"]) for each in json.loads(cellvit.read_text())
     )
+
+
+def test_a_projects_table_gives_each_slide_its_own_cells(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline_lib.tables.reading.ROWS_PER_PART", 2)
+    rows = ["Image\tClassification\tCentroid X px\tCentroid Y px", "a.svs\tA\t1\t2", "a1.svs\tB\t3\t4"]
+    path = written(tmp_path, "all.tsv", "\n".join([*rows, "b.scn - Series 1\tA\t5\t6"]))
+    found = {name: read_cells(path, Frame(names=(name,))).points.tolist() for name in ("a", "b.scn", "c")}
+    assert found == {"a": [[1, 2]], "b.scn": [[5, 6]], "c": []}
+    with pytest.raises(StudyError, match="3 images"):
+        read_cells(path)
+
+
+def test_cellvit_counts_from_the_scanned_bounds(tmp_path):
+    path = written(tmp_path, "c.json", {"type_map": {"1": "A"}, "cells": [{"centroid": [10, 20], "type": 1}]})
+    frame = Frame(bounds_origin=(100, 200))
+    assert read_cells(path, frame).points.tolist() == [[110, 220]]
+    assert read_cells(path, frame, origin="slide").points.tolist() == [[10, 20]]
+
+
+@given(st.integers(0, 2**16), st.sampled_from([600, 2**22]), st.booleans())
+def test_centres_equal_shapelys_whatever_the_window(tmp_path_factory, seed, window, in_one_feature):
+    random = np.random.default_rng(seed)
+    shapes = [shapely.MultiPoint(random.integers(0, 50, (9, 2)) + 100 * step).convex_hull for step in range(30)]
+    shapes = [shape.difference(shape.centroid.buffer(1, quad_segs=1)) for shape in shapes]
+    properties = {"classification": {"name": "A"}, "measurements": {"H-score": float("nan")}}
+    if in_one_feature:
+        document = [{"geometry": shapely.MultiPolygon(shapes).__geo_interface__, "properties": properties}]
+    else:
+        cells = [
+            {"geometry": shape.__geo_interface__, "properties": properties | {"objectType": "cell"}} for shape in shapes
+        ]
+        document = {"type": "FeatureCollection", "features": cells}
+    path = written(tmp_path_factory.mktemp("cells"), "c.geojson", document)
+    with mock.patch("pipeline_lib.geometry.large_json.WINDOW", window):
+        assert np.allclose(read_cells(path).points, shapely.get_coordinates(shapely.centroid(shapes)))
+        path.write_text(path.read_text()[:-700])
+        with pytest.raises(StudyError, match="not valid JSON"):
+            read_cells(path)
+
+
+def test_histomics_outlines(tmp_path):
+    square = [[x, y, 0] for x, y in SQUARE]
+    elements = [
+        {"type": "polyline", "closed": True, "points": square, "holes": [[[1, 1], [3, 1], [3, 3]]], "group": "a"},
+        {"type": "rectangle", "center": [50, 50, 0], "width": 20, "height": 2, "rotation": np.pi / 2},
+        {"type": "circle", "center": [0, 0, 0], "radius": 2, "label": {"value": "c"}},
+        {"type": "polyline", "points": square, "group": "open"},
+    ]
+    path = written(tmp_path, "h.json", [{"annotation": {"name": "layer", "elements": elements}}])
+    shapes = read_annotations(path, Frame(bounds_origin=(7, 7))).shapes
+    assert {name: round(shape.area, 1) for name, shape in shapes.items()} == {"a": 98, "layer": 40, "c": 12.6}
+    assert shapes["layer"].bounds == pytest.approx((49, 40, 51, 60))
+
+
+def test_a_mask_in_the_red_channel(tmp_path):
+    Image.fromarray(np.uint8([[[1, 0, 0], [3, 0, 0]]])).save(tmp_path / "m.png")
+    mask = read_annotations(tmp_path / "m.png", Frame((20, 10)), classes={3: "gleason3"})
+    assert mask.shares(grid(2, 1), ["gleason3"]).tolist() == [0, 1]

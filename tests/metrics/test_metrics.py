@@ -9,6 +9,7 @@ from sklearn import metrics
 
 from pipeline_lib.metrics.calibration import at_prevalence, fit_temperature
 from pipeline_lib.metrics.intervals import auroc_estimate, score_predictions
+from pipeline_lib.metrics.outliers import FIGURES, standing_out
 from pipeline_lib.metrics.proportions import mean_of_proportions
 from pipeline_lib.metrics.scores import METRICS
 from pipeline_lib.metrics.sites import site_auroc
@@ -116,3 +117,16 @@ def test_site_auroc_sees_confounding_and_not_the_number_of_sites():
     table = predictions()
     assert site_auroc(table.assign(site=table["label"])) == 1
     assert site_auroc(table.assign(site=table["patient_id"])) == 0.5
+
+
+@pytest.mark.parametrize("count", [10, 40, 1000])
+def test_slides_stand_out_only_when_they_differ(count):
+    random = np.random.default_rng(0)
+
+    def cohort():
+        return pd.DataFrame(np.exp(random.normal(0, [0.15, 0.15, 0.1, 0.5], (count, 4))), columns=list(FIGURES))
+
+    assert np.mean([any(standing_out(cohort())) for _ in range(200)]) <= 0.05
+    planted = cohort()
+    planted.loc[0, "focus"], planted.loc[1, "stain_strength"], planted.loc[2, "focus"] = 0.1, 0.1, np.nan
+    assert standing_out(planted)[:4] == ["soft focus", "pale stain", "", ""]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from skimage.filters import threshold_otsu
 
-from making import section, tissue
+from making import grid, section, tissue
 from pipeline_lib.slides.slide import open_slide
 from pipeline_lib.slides.tiling import tile_slide
 from pipeline_lib.slides.tissue import otsu_threshold, segment
@@ -40,7 +40,9 @@ def overlap(one, other):
     return (one & other).sum() / (one | other).sum()
 
 
-@pytest.mark.parametrize("colour", [(240, 239, 241), (255, 255, 255), (215, 212, 200), (200, 205, 215)])
+@pytest.mark.parametrize(
+    "colour", [(240, 239, 241), (255, 255, 255), (215, 212, 200), (200, 205, 215), (235, 235, 205), (238, 215, 228)]
+)
 def test_blank_glass_has_no_tissue_and_tinted_glass_hides_none(colour):
     assert not segment(glass(colour), UM).tissue.any()
     picture, truth = with_section(glass(colour))
@@ -120,3 +122,80 @@ def test_otsu_equals_scikit_images(seed):
     random = np.random.default_rng(seed)
     values = np.r_[random.normal(0.01, 0.004, 3000), random.normal(0.06, 0.02, 2000)].astype(np.float32).clip(max=0.1)
     assert otsu_threshold(values) == pytest.approx(threshold_otsu(values), abs=1e-6)
+
+
+@pytest.mark.parametrize("ink", [(25, 25, 60), (45, 30, 50), (20, 60, 50), (200, 25, 45), (110, 30, 140)])
+@pytest.mark.parametrize("beside_tissue", [False, True])
+def test_ink_that_fades_leaves_no_tissue(ink, beside_tissue):
+    picture, truth = with_section(glass()) if beside_tissue else (glass(), np.zeros((400, 500), bool))
+    stroke = cv2.ellipse(np.zeros((400, 500)), (230, 190), (200, 160), 0, 0, 300, 1, 24)
+    opacity = cv2.GaussianBlur(stroke * np.linspace(1, 0.1, 500), (0, 0), 1)[..., None]
+    found = segment((picture * (1 - opacity) + np.array(ink) * opacity).astype(np.uint8), UM)
+    assert (found.tissue != truth).sum() < 600 and found.tissue.any() == beside_tissue
+
+
+@pytest.mark.parametrize("colour", [(190, 35, 55), (50, 35, 30), (35, 32, 34)], ids=["blood", "melanin", "soot"])
+def test_pools_of_blood_and_pigment_are_tissue(colour):
+    picture, truth = with_section(glass())
+    pool = cv2.ellipse(np.zeros((400, 500), np.uint8), (177, 156), (30, 20), 20, 0, 360, 1, cv2.FILLED) > 0
+    picture[pool] = (np.random.default_rng(0).uniform(0.8, 1.25, (pool.sum(), 1)) * colour).clip(0, 255)
+    found = segment(picture, UM)
+    assert found.tissue[pool].all() and not found.pen.any() and overlap(found.tissue, truth) > 0.95
+
+
+@pytest.mark.parametrize("strength", [1, 0.3])
+def test_a_needle_biopsy_is_no_stroke(strength):
+    core = cv2.resize(tissue(), None, fx=0.5 / UM, fy=0.5 / UM, interpolation=cv2.INTER_AREA)
+    picture = glass()
+    picture[100:142, 20:468] = 240 * (np.tile(core, (1, 8, 1)) / 243) ** strength
+    assert segment(picture, UM).tissue[102:140, 22:466].all()
+
+
+def tiled(path, pixels, mpp=0.5, **settings):
+    Image.fromarray(pixels).save(path, compress_level=0)
+    with open_slide(path, mpp=mpp) as slide:
+        return tile_slide(slide, TileSettings(**settings))
+
+
+def test_black_padding_is_not_pen_and_no_black_patch_is_kept(tmp_path):
+    pixels = np.pad(tissue(), ((0, 448), (0, 448), (0, 0)))
+    pixels[224:448, 224:448] = 12
+    tiling = tiled(tmp_path / "s.png", pixels)
+    assert tiling.rejected["pen"].coords.tolist() == [[224, 224]]
+    assert len(tiling.patches) == 11 and [224, 224] not in tiling.patches.coords.tolist()
+
+
+@pytest.mark.parametrize("sigma", [6, 16])
+def test_a_blurred_region_is_dropped_and_lowers_the_focus(tmp_path, sigma):
+    sharp = np.tile(tissue(), (1, 2, 1))
+    blurred = cv2.GaussianBlur(sharp, (0, 0), sigma)
+    half = tiled(tmp_path / "s.png", np.hstack([sharp[:, :896], blurred[:, 896:]]))
+    assert half.patches.coords[:, 0].max() < 896 and len(half.patches) == len(half.rejected["blur"]) == 12
+    kept = tiled(tmp_path / "s.png", blurred, remove_blur=False)
+    assert len(kept.patches) == 24 and kept.quality.focus < 0.25 < tiled(tmp_path / "s.png", sharp).quality.focus
+
+
+def test_a_blurred_region_between_sampled_fields_is_followed_to_its_edge(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline_lib.slides.focus.FIRST_FIELDS", 8)
+    pixels = np.tile(tissue(), (2, 2, 1))
+    pixels[448:1120, 448:1344] = cv2.GaussianBlur(pixels, (0, 0), 8)[448:1120, 448:1344]
+    lost = tiled(tmp_path / "s.png", pixels).rejected["blur"].coords
+    assert lost.tolist() == (grid(4, 3, 224).coords + 448).tolist()
+
+
+def test_fat_mucus_and_pale_stroma_are_in_focus(tmp_path):
+    fat = np.full((672, 896, 3), 242, np.uint8)
+    for x, y in np.random.default_rng(0).integers(0, 896, (70, 2)).tolist():
+        cv2.circle(fat, (x, y), 70, (215, 150, 195), 4)
+    haze = cv2.GaussianBlur(np.random.default_rng(0).normal(0, 60, (672, 896)), (0, 0), 12)[..., None]
+    mucus, pale = np.uint8(haze + np.array([215, 205, 228])), np.uint8(243 * (tissue() / 243) ** 0.25)
+    pixels = cv2.GaussianBlur(np.vstack([np.hstack([tissue(), fat]), np.hstack([mucus, pale])]), (0, 0), 0.7)
+    tiling = tiled(tmp_path / "s.png", pixels)
+    assert not len(tiling.rejected["blur"]) and len(tiling.patches) >= 44
+
+
+def test_real_slides_are_in_focus(data):
+    for name in ("CMU-1-Small-Region.svs", "tcga-cr-7395-01a-01-ts1.svs"):
+        with open_slide(data / "scanner" / name, mpp=0.5) as slide:
+            tiling = tile_slide(slide)
+        assert tiling.quality.focus > 0.6 and not len(tiling.rejected["blur"])

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from pipeline_lib.storage.files import file_name
 from pipeline_lib.study.config import parse_config
 from pipeline_lib.study.errors import StudyError
+from pipeline_lib.study.names import likely_positive
 from pipeline_lib.study.samples import read_sheet
 from pipeline_lib.tables.reading import read_table
+from pipeline_lib.tables.values import natural_order
 from pipeline_lib.tables.writing import write_table
 from studies import planned
 
@@ -105,8 +107,12 @@ def test_clinical_table_with_repeated_rows_and_two_time_columns(tmp_path):
 
 def test_a_censoring_column_is_not_taken_for_events(tmp_path):
     text, columns = "path,time,censored\na.svs,3,1\n", {"event": "censored"}
+    text += "b.svs,4,0\n"
     assert "event_values" in sheet(tmp_path, text, columns=columns).problems[0][1]
-    assert summary(sheet(tmp_path, text, columns=columns, cohort={"event_values": [0]})) == [("a", None, 3, 0)]
+    assert summary(sheet(tmp_path, text, columns=columns, cohort={"event_values": [0]})) == [
+        ("a", None, 3, 0),
+        ("b", None, 4, 1),
+    ]
 
 
 def test_all_problems_come_at_once_and_only_for_the_stages_asked_for(tmp_path):
@@ -247,3 +253,93 @@ def test_a_cohort_on_every_labelled_slide_is_refused(tmp_path):
     (tmp_path / "samples.csv").write_text("path,label,cohort\na.svs,x,TCGA\n")
     with pytest.raises(StudyError, match="marks it as external"):
         planned(parse_config({"samples": str(tmp_path / "samples.csv")}))
+
+
+@pytest.mark.parametrize(
+    ("classes", "positive"),
+    [
+        *((pair, pair[0]) for pair in [("HPV+", "HPV−"), ("HPV+", "HPV-"), ("high", "low"), ("mutant", "wild type")]),
+        *((pair, pair[0]) for pair in [("MSI-H", "MSS"), ("LUAD", "normal"), ("Responder", "non-responder")]),
+        *((pair, pair[0]) for pair in [("ER_pos", "ER_neg"), ("high", "low", "medium"), ("1", "0"), ("LUSC", "LUAD")]),
+    ],
+)
+def test_the_names_show_which_class_is_positive(classes, positive):
+    assert likely_positive(natural_order(classes)) == positive
+
+
+@pytest.mark.parametrize(
+    ("separator", "times", "expected"),
+    [
+        (";", ["1.125", "2.410", "875"], None),
+        ("\t", ["1.125", "875"], None),
+        (";", ["1.125", "12.5"], [1.125, 12.5]),
+        (";", ["1,125", "12,5"], [1.125, 12.5]),
+        (",", ["1.125", "12"], [1.125, 12]),
+    ],
+)
+def test_a_dot_that_may_group_thousands_is_not_guessed(tmp_path, separator, times, expected):
+    rows = [["path", "time", "mpp"], *([f"{number}.svs", time, "1.008"] for number, time in enumerate(times))]
+    found = sheet(tmp_path, "\n".join(map(separator.join, rows)))
+    if expected:
+        assert [time for _, _, time, _ in summary(found)] == expected
+    else:
+        assert {column for column, _ in found.problems} == {"time"} and "thousands" in found.problems[0][1]
+
+
+def test_spreadsheet_ids_and_missing_codes(tmp_path):
+    text = "path,patient_id,label\na.svs,#N/A,n.d.\nb.svs,#N/A,x\nc.svs,3,999\nd.svs,3.0,ND\ne.svs,NA,#VALUE!\n"
+    samples = sheet(tmp_path, text, missing_values=[999]).samples
+    assert [sample.patient_id for sample in samples] == ["a", "b", "3", "3", "NA"]
+    assert [sample.label for sample in samples] == [None, "x", None, "ND", None]
+
+
+@pytest.mark.parametrize(
+    ("values", "cohort", "expected"),
+    [
+        (["Alive", "Dead"], {"event_values": ["Deceased"]}, 'no "event" is "Deceased"'),
+        (["Alive", "Dead", "Dead of disease"], {"event_values": ["Dead"]}, '"Dead of disease" may or may not'),
+        (["Dead", "Dead of disease"], {"event_values": ["Dead"]}, '"Dead of disease" may or may not'),
+        (["0", "1", "2"], {"event_values": [1]}, '"2" may or may not'),
+        (["1", "2"], {"event_values": [2]}, [0, 1]),
+        (["Alive with disease", "DOD", "DOC"], {"event_values": ["dod"], "censored_values": ["DOC"]}, [0, 1, 0]),
+    ],
+)
+def test_every_event_value_is_accounted_for(tmp_path, values, cohort, expected):
+    found = sheet(
+        tmp_path, "path,event\n" + "".join(f"{n}.svs,{text}\n" for n, text in enumerate(values)), cohort=cohort
+    )
+    if isinstance(expected, str):
+        assert expected in found.problems[0][1]
+    else:
+        assert [event for *_, event in summary(found)] == expected
+
+
+def test_a_patients_other_cancers_give_no_label(tmp_path):
+    header = "cases.submitter_id\tdiagnoses.diagnosis_is_primary_disease\tdiagnoses.stage\tdemographic.vital_status\n"
+    rows = "a false I Dead,a true III Dead,a '-- IV Dead,b false I Alive,b true '-- Alive,c false I Dead,d '-- II Alive"
+    columns = {"patient_id": "cases.submitter_id", "label": "diagnoses.stage", "event": "demographic.vital_status"}
+    clinical = header + rows.replace(" ", "\t").replace(",", "\n")
+    found = sheet(tmp_path, "path\na.svs\nb.svs\nc.svs\nd.svs", clinical=clinical, columns=columns)
+    assert summary(found) == [("a", "III", None, 1), ("b", None, None, 0), ("c", None, None, 1), ("d", "II", None, 0)]
+
+
+def test_a_table_in_another_encoding_is_told_how_to_be_saved(tmp_path):
+    (tmp_path / "s.csv").write_bytes("path\nmüller.svs".encode("cp1252"))
+    with pytest.raises(StudyError, match='save it as "CSV UTF-8"'):
+        read_table(tmp_path / "s.csv", ["path"])
+
+
+@pytest.mark.parametrize(
+    ("names", "shared"),
+    [
+        ("patient_004_node_0 patient_004_node_1 patient_005_node_0", True),
+        ("S19-1234_A1 S19-1234_B2 S19-2000_A1", True),
+        ("K17_block1 K17_block2 K18_block1", True),
+        ("tumor_001 tumor_002 normal_001", False),
+        ("case2020_1 case2020_2 case2020_3", False),
+        ("case_1 case_10 case_11", False),
+    ],
+)
+def test_names_that_suggest_shared_patients_stop_a_sheet_without_patients(tmp_path, names, shared):
+    found = sheet(tmp_path, "path\n" + "".join(f"{name}.tif\n" for name in names.split()))
+    assert [column for column, _ in found.problems] == ["patient_id"] * shared

@@ -201,3 +201,12 @@ def test_a_folder_of_images_as_bags(tmp_path):
         ((2, 32, 32, 3), 0),
         ((2, 32, 32, 3), 1),
     ]
+
+
+@pytest.mark.parametrize("kind", ["transmil", "protomil"])
+def test_a_class_whose_only_training_bag_has_one_patch(kind):
+    random = np.random.default_rng(0)
+    bags = [
+        Bag("", random.normal(size=(size, 6)).astype(np.float32), label) for size, label in [(9, 0), (9, 0), (1, 1)]
+    ]
+    assert np.isfinite(predict(fit(settings(kind).model_copy(update={"epochs": 1}), bags, bags).model, bags)).all()

@@ -12,6 +12,8 @@
     { title: "Status", value: (slide) => (slide.reason ? `${slide.status}: ${slide.reason}` : slide.status) },
     has("mpp") && { title: "µm/px", value: (slide) => slide.mpp, show: (slide) => fixed(slide.mpp, 3) },
     { title: "Patches", value: (slide) => slide.patches },
+    has("focus") && { title: "Focus", value: (slide) => slide.focus, show: (slide) => fixed(slide.focus) },
+    has("remarks") && { title: "Remarks", value: (slide) => slide.remarks },
     data.slides.some((slide) => rejected(slide).length) && {
       title: "Rejected",
       value: (slide) => rejected(slide).reduce((sum, [, count]) => sum + count, 0),
@@ -20,7 +22,7 @@
     ...data.models.map(([model, title]) => ({
       title: `${title}: P(${data.positive}), call`,
       value: (slide) => slide.p[model],
-      show: (slide) => slide.calls[model] && `${fixed(slide.p[model])}, ${slide.calls[model][0]}`,
+      show: (slide) => [fixed(slide.p[model]), slide.calls[model]?.[0]].filter(Boolean).join(", "),
     })),
   ].filter(Boolean);
   const collator = new Intl.Collator("en", { numeric: true });

@@ -74,6 +74,8 @@ class CohortSettings(Section):
     """Columns to compare between the groups and to cross with the clusters."""
     event_values: Names = []
     """The values of `event` that mean an event, where the coding is not plain."""
+    censored_values: Names = []
+    """The values of `event` that mean none, where that is not plain either."""
     time_unit: str = ""
     """The unit of `time`, for the axes."""
 

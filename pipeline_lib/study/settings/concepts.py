@@ -1,10 +1,12 @@
 """Settings of `concepts`: one class per source of a semantic map."""
 
+from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from pipeline_lib.study.settings.base import MOST_CONCEPTS, Names, Section, Share
+from pipeline_lib.tables.values import among, common_spellings, name_key
 
 
 class MapSettings(Section):
@@ -33,6 +35,13 @@ class MapSettings(Section):
     def detects_cells(self) -> bool:
         return False
 
+    def new_names(self, names: Sequence[str]) -> list[str | None]:
+        """What `rename` and `ignore` make of each name."""
+        renamed = {name_key(old): new for old, new in self.rename.items()}
+        final = [renamed.get(name_key(name), name) for name in names]
+        spelling = common_spellings(final)
+        return [None if among([old, new], self.ignore) else spelling[new] for old, new in zip(names, final)]
+
     def for_fitting(self) -> Self:
         """Without the keys that act only once the map is fitted, or its cells are detected."""
         return self.without("rename", "ignore", "min_count", "min_share")
@@ -42,7 +51,7 @@ class FileMap(MapSettings):
     """Maps that read shapes or points from a file per slide."""
 
     origin: Literal["auto", "slide", "bounds"] = "auto"
-    """What the files' coordinates start from. `auto` is the scanned bounds for QuPath files, else the slide."""
+    """What the files' coordinates start from. `auto` is the scanned bounds for QuPath and CellViT, else the slide."""
     classes: dict[int, str] = {}
     """Names for the numbers in label masks and HoVer-Net files."""
 

@@ -32,6 +32,8 @@ class TileSettings(Section):
     """Smaller holes, such as fat cells and lumina, count as tissue."""
     remove_pen: bool = True
     """Drop patches with pen marks."""
+    remove_blur: bool = True
+    """Drop patches that are plainly out of focus."""
     max_damaged: Share = 0.05
     """A slide fails if more than this share of its patches cannot be decoded."""
 
@@ -53,6 +55,8 @@ class FeatureSettings(Section):
     """Channel standard deviations, in place of the backbone's own."""
     input_size: int | None = Field(None, ge=32, le=4096)
     """Side to which patches are resized for a convolutional backbone. Default: their own, but at least 128."""
+    colour_profile: bool = False
+    """Convert each slide to sRGB with its own colour profile, as Aperio GT450 slides need."""
     stain: Literal["none", "macenko"] = "none"
     """Stain normalisation, fitted to each slide."""
     grid: bool = False
