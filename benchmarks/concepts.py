@@ -1,18 +1,26 @@
 """Speed and accuracy of the concept sources."""
 
 import argparse
+import json
+import sys
 import tempfile
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 
-from common import best_seconds, data, table, workflow
+from common import best_seconds, data, measured, table, workflow
 from pipeline_lib.concepts.cells import vote
 from pipeline_lib.geometry.annotations import read_annotations
 from pipeline_lib.geometry.cells import Cells
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.study.settings.concepts import CellMap
+
+READ_CELLS = """
+import pathlib, sys
+from pipeline_lib.geometry.cells import read_cells
+print(len(read_cells(pathlib.Path(sys.argv[1])).points))
+"""
 
 
 def _grid(corner: np.ndarray, side: int, count: int) -> Patches:
@@ -38,6 +46,32 @@ def speed() -> None:
         seconds = best_seconds(lambda: vote(cells, patches, CellMap(source="cells")))
         print(f"{count} cells: {seconds:.2f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
         tracemalloc.stop()
+
+
+def cell_files(count: int = 2_000_000) -> None:
+    """Reading a QuPath table of 50 columns, and its GeoJSON with outlines of 12 corners and 10 measurements."""
+    random = np.random.default_rng(0)
+    ring = 6 * np.stack([np.cos(turn := np.linspace(0, 2 * np.pi, 13)), np.sin(turn)], axis=1)
+    with tempfile.TemporaryDirectory() as name:
+        sheet, collection = Path(name, "cells.tsv"), Path(name, "cells.geojson")
+        rows, features = [], []
+        for x, y in random.uniform(0, 50_000, (10_000, 2)).round(2).tolist():
+            values = random.uniform(0, 99, 46).round(3).tolist()
+            rows.append("\t".join(map(str, ["a.svs", "Tumor", x, y, *values])) + "\n")
+            outline = {"type": "Polygon", "coordinates": [(ring + np.array([x, y])).round(2).tolist()]}
+            properties = {"objectType": "cell", "classification": {"name": "Tumor"}}
+            properties["measurements"] = {f"Nucleus: {number}": value for number, value in enumerate(values[:10])}
+            features.append(json.dumps({"type": "Feature", "geometry": outline, "properties": properties}))
+        header = ["Image", "Classification", "Centroid X px", "Centroid Y px", *map(str, range(46))]
+        with sheet.open("w") as file:
+            file.writelines(["\t".join(header) + "\n", *["".join(rows)] * (count // len(rows))])
+        with collection.open("w") as file:
+            block = ",".join(features)
+            file.writelines(['{"features": [', block, *["," + block] * (count // len(rows) - 1), "]}"])
+        for path in (sheet, collection):
+            seconds, megabytes, said = measured([sys.executable, "-c", READ_CELLS, path])
+            size = path.stat().st_size / 1e6
+            print(f"{path.name}, {size:,.0f} MB: {said.strip()} cells in {seconds:.0f} s and {megabytes:,.0f} MB")
 
 
 def patch_classifier() -> None:
@@ -71,7 +105,7 @@ def cell_classifier() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, patch_classifier, cell_classifier)}
+    parts = {part.__name__: part for part in (speed, cell_files, patch_classifier, cell_classifier)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parts[parser.parse_args().part]()

@@ -79,7 +79,7 @@ def _read_header(pending: PendingSlide) -> tuple[Header, str] | OSError:
 
 
 def _profile_notes(settings: Check, profiles: dict[str, str]) -> Iterator[str]:
-    counts = Counter(profiles.values())
+    counts = Counter("none or sRGB" if name.startswith(("none", "sRGB")) else name for name in profiles.values())
     if len(counts) > 1 and settings.features and not settings.features.colour_profile:
         kinds = ", ".join(f'"{name}" in {count}' for name, count in counts.most_common(6))
         yield (

@@ -80,7 +80,8 @@ def write_sheet(
     counted = f"{len(rows)} slides of {len({row['patient_id'] for row in rows})} patients"
     taken = f" ({listing((row['slide_id'] for row in rows), 3)})" if rows else ""
     print(f"Added to {output}:" if has_rows else f"Wrote {output}:", f"{counted}{taken}.")
-    print(*found.remarks(folder), *(_remarks(rows, matches, entries) if labels else []), sep="\n")
+    for remark in [*found.remarks(folder), *(_remarks(rows, matches, entries) if labels else [])]:
+        print(remark)
 
 
 def _patient_in(name: str, pattern: str | None) -> str | None:

@@ -122,9 +122,11 @@ def is_dicom(path: Path) -> bool:
 @cache
 def _series_in(folder: Path, modified_ns: int) -> dict[str, list[str]]:
     """For each DICOM file of a folder, the names of all files of its series. Any of them opens as the whole slide."""
+    from pydicom import config
     from pydicom.errors import BytesLengthException, InvalidDicomError
     from pydicom.filereader import read_partial
 
+    config.settings.reading_validation_mode = config.IGNORE  # scanners bend its rules, which is no concern here
     members: dict[str, list[str]] = {}
     for path in filter(is_dicom, sorted(folder.glob("[!.]*"))):
         try:

@@ -20,7 +20,7 @@ POSITIVE_WORDS = re.compile(
     r"|tumou?r|cancer|carcinoma|malignant|abnormal|metastasis|metastatic|case|responder|recurrence|relapse|dead)\b"
 )
 NEGATIVE_WORDS = re.compile(
-    r"[-−–—]$|\bnon|\b(neg|negative|low|no|not|false|absent|wt|wild|wildtype|unmethylated|mss|pmmr|stable"
+    r"-$|\bnon|\b(neg|negative|low|no|not|false|absent|wt|wild|wildtype|unmethylated|mss|pmmr|stable"
     r"|normal|benign|healthy|control|alive)\b"
 )
 

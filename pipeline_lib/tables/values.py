@@ -13,8 +13,9 @@ MISSING = re.compile(
     r"|\[(not [a-z ]+|unknown|discrepancy|pending|completed)\]",
     re.IGNORECASE,
 )
+DASHES = str.maketrans("‐‑–—−", "-----")
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-GROUPED = re.compile(r"[-+]?\d{1,3}([., \xa0\u202f'])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")  # 1,234.5 and its kin are clear
+GROUPED = re.compile(r"[-+]?\d{1,3}([.,])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")  # 1,234.5 and its kin are clear
 
 
 def is_missing(text: str) -> bool:
@@ -44,6 +45,7 @@ class Numbers:
             raise ValueError(
                 f'"{text}" may or may not have a thousands separator. Write it without one, or with a fourth decimal'
             )
+        text = re.sub(r"(?<=\d)[ \xa0\u202f'](?=\d{3}\b)", "", text)  # these signs can only group
         grouped = GROUPED.fullmatch(text)
         try:
             number = float((text.replace(grouped[1], "") if grouped else text).replace(",", ".").replace("−", "-"))
@@ -55,8 +57,9 @@ class Numbers:
 
 
 def name_key(text: str) -> str:
-    """Equal for names that differ only in letter case, spacing or a spreadsheet's added .0."""
-    return re.sub(r"^(\d+)[.,]00?$", r"\1", " ".join(unicodedata.normalize("NFKC", text).casefold().split()))
+    """Equal for names that differ only in letter case, spacing, the kind of dash or a spreadsheet's added .0."""
+    plain = unicodedata.normalize("NFKC", text).casefold().translate(DASHES)
+    return re.sub(r"^(\d+)[.,]00?$", r"\1", " ".join(plain.split()))
 
 
 def common_spellings(names: Iterable[str]) -> dict[str, str]:

@@ -275,6 +275,7 @@ def test_the_names_show_which_class_is_positive(classes, positive):
         (";", ["1.125", "12.5"], [1.125, 12.5]),
         (";", ["1,125", "12,5"], [1.125, 12.5]),
         (",", ["1.125", "12"], [1.125, 12]),
+        (";", ["1\xa0125", "1'200,5"], [1125, 1200.5]),
     ],
 )
 def test_a_dot_that_may_group_thousands_is_not_guessed(tmp_path, separator, times, expected):
