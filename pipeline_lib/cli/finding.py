@@ -107,6 +107,8 @@ def _walk(folder: Path, found: Found, seen: set[Path]) -> Iterator[Path]:
 
 
 def _is_derived(path: Path) -> bool:
+    if not path.name.lower().endswith((".tif", ".tiff", ".zarr", *PICTURE_SUFFIXES)):  # only scanners write the others
+        return False
     name = slide_name(path.name)
     in_such_a_folder = any(DERIVED.search(folder) and folder.lower() != "macro" for folder in path.parts[:-1])
     return in_such_a_folder or bool(DERIVED.search(name) or DERIVED_START.match(name))

@@ -48,6 +48,8 @@ class Outcome(FeatureOrigin):
     in_level0: bool = True
     seconds: float = 0
     reader_version: int = 1
+    new_mask: str | None = None
+    """The digest of its patches, if they are not those with which it was first made."""
 
     def judged(self, max_damaged: float) -> "Outcome":
         """A store with too many damaged patches stays on disk, and is not used."""
@@ -81,6 +83,9 @@ class FeatureFolder(Record):
             attributes = _attributes(store)
             if attributes.get("key") == key and (store / "features" / "c.0.0").exists():
                 return Outcome.model_validate(attributes)
+        return self.recorded_failure(slide, key)
+
+    def recorded_failure(self, slide: str, key: str) -> Outcome | None:
         failure = Outcome.find(self.failure(slide))
         return failure if failure and failure.key == key else None
 

@@ -80,7 +80,7 @@ class ConceptPlan:
         slides = [
             FittingSlide(
                 slide_id=sample.slide_id,
-                key=self.slides.keys[sample.slide_id],
+                key=self.slides.content_key(sample.slide_id),
                 file=files.get(sample.slide_id),
                 patient_id=sample.patient_id if settings.file_column else None,
             )

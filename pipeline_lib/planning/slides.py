@@ -72,6 +72,12 @@ class SlidePlan:
                 self.tile_keys[sample.slide_id] = keys.reread_key(self.tile_keys[sample.slide_id])
                 self.keys[sample.slide_id] = self._features_key(sample, self.tile_keys[sample.slide_id])
                 self._inspect(sample)
+        self.new_masks = {slide: outcome.new_mask for slide, outcome in self.outcomes.items() if outcome}
+
+    def content_key(self, slide: str) -> str:
+        """What is learnt from a slide's features is learnt again when its store has followed a new mask."""
+        mask = self.new_masks.get(slide)
+        return digest(self.keys[slide], mask) if mask else self.keys[slide]
 
     def _set_keys(self, sample: Sample, tile_set: str, scale: keys.Scale) -> None:
         self._scales[sample.slide_id] = scale
@@ -117,7 +123,10 @@ class SlidePlan:
         tiles = find_tiles(self.tiles_folder, slide, self.tile_keys.get(slide))
         outcome = find_outcome(self.folder, slide, self.keys[slide], None if self.imported else tiles)
         outcome = outcome and outcome.judged(self.config.tiles.max_damaged)
-        if outcome and outcome.status != "ok" and (self.forced & Tiling.forced_by or self._touched_since(sample)):
+        failed = outcome is not None and outcome.status != "ok"
+        # The earlier reader took some sound files for damaged or fluorescent.
+        doubtful = tiles and tiles.reader_version < READER_VERSION and tiles.status in ("damaged", "fluorescence")
+        if failed and (doubtful or self.forced & Tiling.forced_by or self._touched_since(sample)):
             self._retried.add(slide)
             tiles, outcome = tiles if tiles and tiles.status == "ok" else None, None
         self.tiled[slide], self.outcomes[slide] = tiles, outcome

@@ -67,6 +67,7 @@ class Study:
         if written is not None and written != self._manifest_time:
             self._manifest_time, manifest = written, Manifest.read(self.manifest)
             self.sizes = manifest.sizes
+            self.slides.new_masks = {slide: record.new_mask for slide, record in manifest.slides.items()}
             self._plan_analysis(manifest.slides.keys() - set(manifest.usable))
         return self._steps
 

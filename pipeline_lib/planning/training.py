@@ -95,7 +95,7 @@ class TrainingPlan:
         return [
             LabelledSlide(
                 slide_id=slide,
-                key=self.slides.keys[slide],
+                key=self.slides.content_key(slide),
                 patient_id=sample.patient_id,
                 label=sample.label,
                 group=group_of[slide],

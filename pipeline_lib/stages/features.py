@@ -99,12 +99,9 @@ def _start_embedding(
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     bar = tqdm(desc="Embedding", total=sum(len(patches_of(slide)) for slide in patch_sizes), unit="patch", **PROGRESS)
 
-    def can_be_renewed(slide: PendingSlide) -> bool:
+    def can_be_renewed(stored: Outcome) -> bool:
         """Stain normalisation is fitted to all patches together, so none of its rows can stay."""
-        stored = settings.folder.outcome(slide.slide_id, slide.key)
-        if stored is None or stored.status != "ok" or slide.redo or settings.features.stain != "none":
-            return False
-        return stored.weight_revision == encoder.description["weight_revision"]
+        return settings.features.stain == "none" and stored.weight_revision == encoder.description["weight_revision"]
 
     def embed(pending: PendingSlide) -> None:
         patches = patches_of(pending.slide_id)
@@ -112,14 +109,18 @@ def _start_embedding(
             open_slide(pending.files["path"], mpp=pending.mpp, default_mpp=pending.default_mpp) as slide,
             _new_store(settings, pending) as (path, marks),
         ):
-            marks["mask"] = mask_digest(patches.coords.astype("<i8").tobytes())
+            marks["mask"] = mask = mask_digest(patches.coords.astype("<i8").tobytes())
+            stored = settings.folder.outcome(pending.slide_id, pending.key)
+            if stored and stored.patches:
+                unchanged = settings.folder.follows_mask(pending.slide_id, pending.key, mask)
+                marks["new_mask"] = stored.new_mask if unchanged else mask
 
             def embed_into(chosen: Patches, store: Path) -> Store:
                 return embed_slide(
                     slide, chosen, encoder, store, threads=threads, attributes=marks, progress=bar.update
                 )
 
-            if can_be_renewed(pending):
+            if stored and stored.patches and not pending.redo and can_be_renewed(stored):
                 renew_store(Store(path), patches, embed_into, marks)
             else:
                 embed_into(patches, path)

@@ -67,6 +67,7 @@ def _record(slide: GatheredSlide, tiles: TileRecord | None, outcome: Outcome) ->
         mpp=mpp,
         patch_size_level0=patch_size,
         features_seconds=outcome.seconds,
+        new_mask=outcome.new_mask,
     )
 
 

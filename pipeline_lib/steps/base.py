@@ -14,7 +14,6 @@ AFTER_CONCEPTS = ("concepts", "overlays", *AFTER_EXPLAIN)
 AFTER_TRAIN = ("train", *AFTER_EXPLAIN)
 EVERYTHING = ("features", "concepts", "overlays", *AFTER_TRAIN)
 FEATURE_RULES = frozenset({"features", "embed_slides", "import_slides"})
-TILE_RULES = frozenset({"tiles", "tile_slides"})
 FOR_DIGEST = "digest"
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pipeline_lib.steps.base import AFTER_CONCEPTS, FEATURE_RULES, TILE_RULES, InputFile, Step
+from pipeline_lib.steps.base import AFTER_CONCEPTS, FEATURE_RULES, InputFile, Step
 from pipeline_lib.steps.slides import BatchedStep
 from pipeline_lib.storage.files import file_name
 from pipeline_lib.storage.records import Record
@@ -24,7 +24,7 @@ class Fitting(Step):
     restore: list[Path] = []
     """Clusters that have names are not fitted again, but copied from the first of these files that exists."""
 
-    forced_by = TILE_RULES | FEATURE_RULES | {"concepts", "fit_concepts"}
+    forced_by = FEATURE_RULES | {"concepts", "fit_concepts"}
 
 
 class DetectorFitting(Fitting):

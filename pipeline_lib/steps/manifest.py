@@ -69,8 +69,9 @@ def find_outcome(folder: FeatureFolder, slide: str, key: str, tiles: TileRecord 
     outcome = folder.outcome(slide, key)
     if tiles and tiles.status in NOTHING_TO_EMBED:  # also where an older mask led to a store
         outcome = None
-    if tiles and tiles.forced_mask and outcome and outcome.patches:
-        outcome = outcome if folder.follows_mask(slide, key, tiles.forced_mask) else None
+    mask = tiles.forced_mask if tiles else None
+    if mask and outcome and outcome.patches and not folder.follows_mask(slide, key, mask):
+        outcome = folder.recorded_failure(slide, key)
     if outcome is None and tiles and tiles.status not in ("ok", "imported"):
         return Outcome(key=key, status=tiles.status, reason=tiles.reason)
     return outcome
@@ -87,6 +88,7 @@ class SlideRecord(Record):
     mpp: float | None
     patch_size_level0: int | None
     features_seconds: float
+    new_mask: str | None = None
 
 
 class Manifest(Record):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pipeline_lib.features.folder import FeatureFolder
-from pipeline_lib.steps.base import EVERYTHING, FEATURE_RULES, TILE_RULES, InputFile, Step
+from pipeline_lib.steps.base import EVERYTHING, FEATURE_RULES, InputFile, Step
 from pipeline_lib.steps.training import Splitting
 from pipeline_lib.storage.records import Record
 from pipeline_lib.study.samples import Sample
@@ -82,7 +82,7 @@ class Tiling(BatchedStep):
     """With imported features, a slide serves only for pictures and for placing annotations."""
 
     outdates = EVERYTHING
-    forced_by = TILE_RULES
+    forced_by = frozenset({"tiles", "tile_slides"})
 
 
 class Download(Step):

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from pipeline_lib.steps.base import AFTER_TRAIN, FEATURE_RULES, TILE_RULES, Step
+from pipeline_lib.steps.base import AFTER_TRAIN, FEATURE_RULES, Step
 from pipeline_lib.storage.files import digest
 from pipeline_lib.storage.records import Record
 from pipeline_lib.study.settings.training import AnyModel
@@ -54,7 +54,7 @@ class Training(Step):
     seed: int
     version: int = 2
 
-    forced_by = TILE_RULES | FEATURE_RULES | {"split", "train", "train_fold"}
+    forced_by = FEATURE_RULES | {"split", "train", "train_fold"}
 
 
 class Case(Record):

@@ -149,7 +149,7 @@ class _SheetReader:
         rows: list[dict[str, Any]] = [{"place": table.place(at)} for at in range(len(table.rows))]
         for name in names:
             cells = self._cells(table, name)
-            largest = RANGES.get(name, (0, 0))[1]
+            largest = RANGES.get(name, (0, 0))[1] if table.separator else 1  # a workbook stores numbers as such
             numbers = Numbers(cells if largest else [], dot_may_group=table.separator == ";", largest=largest)
             for row, text in zip(rows, cells):
                 if not text or (wanted is not None and name != "patient_id" and _patient_key(row) not in wanted):

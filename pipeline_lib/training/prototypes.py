@@ -86,6 +86,7 @@ def _start_from_data(trainer: Trainer) -> None:
         prototypes = (model.classes == label).nonzero()[:, 0].tolist()
         own = random.choice([at for at, bag in enumerate(bags) if bag.label == label], len(prototypes)).tolist()
         count = round(DISCRIMINATIVE_SHARE * len(prototypes))
+        starts: list[tuple[int, ...]]
         if head is None:
             starts = [(*patch, 0) for patch in discriminative_patches(model, bags, label, count, seed=trainer.seed)]
         else:

@@ -70,7 +70,7 @@ def test_a_labs_folder(tmp_path, tmp_path_factory, capsys):
     for series in ("2.25.7", "2.25.8"):
         write_dicom_series(tmp_path / "flat", tissue(256, 256), series)
     write_ome_zarr(tmp_path / "z.ome.zarr", tissue(256, 256))
-    slides = ["a.svs", "b.qptiff", "m.mrxs", "mu\u0308ller.tif", "picture.png"]
+    slides = ["a.svs", "with annotations/b.qptiff", "m.mrxs", "mu\u0308ller.tif", "picture.png"]
     others = ["a_mask.tif", "a.png", "thumbnails/b.jpg", "m/Data0000.dat", "m/x.jpg", "tiles(0,1).jpg", "c.vsi"]
     others += [".Trash-1000/old.svs", "$RECYCLE.BIN/old.svs", "._a.svs"]
     rows = sheet(tmp_path, slides + others, "id,label\nM\u00dcLLER,yes\n")

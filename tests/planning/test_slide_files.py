@@ -6,7 +6,7 @@ import imagecodecs
 import pytest
 import tifffile
 
-from making import retag, store, tissue, write_dicom_series, write_ome_zarr
+from making import grid, retag, store, tissue, write_dicom_series, write_ome_zarr
 from pipeline_lib.stages.checksums import checksum_slides
 from pipeline_lib.study.config import parse_config
 from pipeline_lib.study.errors import StudyError
@@ -77,6 +77,16 @@ def test_only_stores_of_false_colours_are_made_again():
     features = tissue(1, 1)[0].astype("f4")
     store(upgraded.folder.named_store("wrong"), features=features, key=upgraded.keys["wrong"], reader_version=2)
     assert plan("right.tif", "wrong.tif").slides.unembedded == []
+
+
+def test_a_store_that_followed_a_new_mask_is_learnt_from_again():
+    Path("a.png").touch()
+    slides = plan("a.png").slides
+    embedded_by_the_release(slides)
+    assert plan("a.png").slides.content_key("a") == slides.content_key("a")
+    store(slides.folder.named_store("a"), grid(1, 1), key=slides.keys["a"], new_mask="other")
+    renewed = plan("a.png").slides
+    assert renewed.content_key("a") != slides.content_key("a") and renewed.unembedded == []
 
 
 def test_the_studys_scale_leaves_slides_with_their_own_alone():

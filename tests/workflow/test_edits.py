@@ -108,6 +108,7 @@ class Editor:
         shutil.rmtree(self.study.folder / ".snakemake")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_edits(tmp_path, seed):
     study = bag_study(tmp_path / "study", count=30)

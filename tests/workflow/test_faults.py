@@ -57,6 +57,7 @@ def test_twenty_kills(tmp_path, undisturbed):
     assert study.tables() == undisturbed
 
 
+@pytest.mark.slow
 @AS_ROOT
 def test_a_full_disk(tmp_path, undisturbed):
     study = slide_study(tmp_path / "study")

@@ -63,7 +63,7 @@ def test_formats_agree_cellvit_runs_and_a_new_mask_reaches_the_store(lab, monkey
     lab.run("tiles", "--forcerun", "tiles")
     lab.run("features")
     assert {slide for slide, time in lab.stores().items() if time != before[slide]} == {"deep"}
-    assert np.array_equal(Store(path).array()[1:], marked)
+    assert np.array_equal(Store(path).array()[1:], marked) and Store(path).attributes["new_mask"]
     assert np.allclose(Store(path).array()[0], features[0], atol=0.05)
     lab.run("export", "clam", "out", program="slidelogic")
     assert np.array_equal(torch.load(lab.folder / "out/pt_files/zarr.pt"), features)
