@@ -152,7 +152,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["prototypes", "rules"])
     parser.add_argument("--seed", type=int, default=3)
-    parser.add_argument("--bags", type=int, nargs="+", default=[500, 200, 100, 50], help="for prototypes")
+    parser.add_argument("--bags", type=int, nargs="+", default=[100, 50], help="for prototypes")
     options = parser.parse_args()
     torch.set_num_threads(1)
     if options.part == "rules":

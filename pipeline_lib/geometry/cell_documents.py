@@ -91,7 +91,10 @@ def _reduced_object(value: dict[str, Any]) -> Any:
     if "geometry" not in value:
         return value
     geometry, kind = value.get("nucleusGeometry") or value["geometry"], qupath.kind_of(value)
-    centres = _centres(geometry) if geometry else []
+    try:
+        centres = _centres(geometry) if geometry else []
+    except TypeError:
+        raise ValueError("a coordinate is not a number") from None
     if kind in qupath.CELL_KINDS and len(centres) > 1:
         centres = [_mean(centres)]
     return _Feature(

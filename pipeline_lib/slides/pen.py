@@ -20,7 +20,7 @@ def find_pen(density: Sequence[np.ndarray], coloured: np.ndarray, um_per_pixel: 
     red, green, blue = density
     absorbance, smallest = red + green + blue, SMALLEST_MARK_UM2 / um_per_pixel**2
     # Eosin and haematoxylin absorb green most, and DAB blue. Haematoxylin alone takes about as much red as green.
-    green_or_blue = (red > 1.3 * green + 0.1) | ((red > green) & (green > 0.9) & (blue < 0.3 * red))
+    green_or_blue = (red > 1.3 * green.clip(min=0) + 0.1) | ((red > green) & (green > 0.9) & (blue < 0.3 * red))
     black = (red > 1.1) & (green > 1.2) & (blue > 0.71 * green) & (blue < 1.08 * green)
     warm = (blue > 0.85) & (red < 0.27 * blue) & (blue > 0.69 * green)
     seeds = cv2.morphologyEx(
@@ -30,7 +30,7 @@ def find_pen(density: Sequence[np.ndarray], coloured: np.ndarray, um_per_pixel: 
 
     def with_halo(seeds: np.ndarray) -> np.ndarray:
         steps = max(1, round(HALO_UM / um_per_pixel))
-        marks = seeds | grown(seeds & green_or_blue, red > green + 0.02, steps)
+        marks = seeds | grown(seeds & green_or_blue, red > green.clip(min=0) + 0.02, steps)
         marks |= grown(seeds & black, (red > 0.7) & (blue > 0.68 * green), steps)
         return marks | grown(seeds & warm, coloured & (blue > 0.68 * green) & (red < 0.36 * blue), steps)
 

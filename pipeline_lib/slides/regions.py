@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 MARGIN = 4
-LONG_FROM, EVEN_WIDTH_UP_TO = 14, 0.6
+LONG_FROM, EVEN_WIDTH_UP_TO, POOL_FROM = 14, 0.6, 3
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class Part:
         """Long, and about equally wide all along its middle line."""
         middle = self.inside & (self.depth >= cv2.dilate(self.depth, np.ones((3, 3), np.uint8)))
         narrow, usual, wide = np.quantile(self.depth[middle], [0.25, 0.5, 0.75])
-        return np.count_nonzero(self.inside) > LONG_FROM * wide**2 and bool(
-            wide - narrow <= EVEN_WIDTH_UP_TO * usual + 1
-        )
+        even = wide - narrow <= EVEN_WIDTH_UP_TO * usual + 1
+        pool_with_tendrils = not self.is_long and self.radius > POOL_FROM * wide
+        return bool(even and self.inside.sum() > LONG_FROM * wide**2 and not pool_with_tendrils)
 
     def share_of(self, mask: np.ndarray) -> float:
         return float(mask[self.box][self.inside].mean())

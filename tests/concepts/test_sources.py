@@ -8,13 +8,18 @@ import shapely
 import making
 from making import grid
 from pipeline_lib.concepts.external import run_detector
-from pipeline_lib.concepts.maps import NONE, Fit, NoConcepts, SlideConcepts, SlideInput
+from pipeline_lib.concepts.maps import NONE, Fit, NoConcepts, SlideConcepts, SlideInput, write_map
 from pipeline_lib.concepts.sources import ASSIGN, FIT
 from pipeline_lib.geometry.annotations import read_annotations
+from pipeline_lib.geometry.cells import Cells
 from pipeline_lib.geometry.documents import Frame
 from pipeline_lib.report.geojson import concept_geojson
+from pipeline_lib.stages.concept_tables import tabulate_concepts
+from pipeline_lib.steps.concepts import ConceptTables
+from pipeline_lib.storage.arrays import write_arrays
 from pipeline_lib.study.config import parse_config
 from pipeline_lib.study.errors import StudyError
+from pipeline_lib.study.settings.concepts import CellMap, TableMap
 
 
 def settings(**options):
@@ -156,3 +161,30 @@ def test_exported_geojson_reads_back_in_qupaths_frame(tmp_path):
     assert np.array_equal(
         read_annotations(tmp_path / "e.geojson", Frame(bounds_origin=(7, 3))).shares(patches, ["b"]), codes == 1
     )
+
+
+def test_cellvits_detections_of_the_first_release_are_moved_to_the_bounds(tmp_path):
+    detector, stored = CellMap(source="cells", command="cellvit"), making.store(tmp_path / "s.zarr", grid(2, 1))
+    write_arrays(tmp_path / "old.npz", {"points": np.array([[5.0, 5.0]]), "codes": np.array([0])}, ["A"])
+    Cells.of([[15, 5]], ["A"]).save(tmp_path / "new.npz")
+    for name in ("old.npz", "new.npz"):
+        slide = SlideInput("s", stored, tmp_path / name, Frame(bounds_origin=(10, 0)))
+        assert ASSIGN["cells"](detector, slide).codes.tolist() == [NONE, 0]
+
+
+@pytest.mark.parametrize(("key", "value"), [("rename", {"Tumour": "T"}), ("ignore", ["Tumour"])])
+def test_a_name_that_no_slide_has_stops_the_run(tmp_path, key, value):
+    def tabulate(**options):
+        source = TableMap(source="table", **options)
+        slide = SlideInput("s", making.store(tmp_path / "s.zarr", grid(3, 1)), tmp_path / "s.csv")
+        write_map(shard, {"s": ASSIGN["table"](source, slide)}, {})
+        step = ConceptTables(
+            maps=["m"], shards=1, settings={"m": source}, fits={}, clusters={}, labels={"s": None}, sites={}
+        )
+        tabulate_concepts(settings=step, maps=[shard], fits=[], tables=tmp_path / "t.json", results=tmp_path)
+
+    shard = tmp_path / "m/shard0.npz"
+    (tmp_path / "s.csv").write_text("concept\nTumor\nStroma\nFat")
+    tabulate(rename={"tumor": "T"}, ignore=["Fat"])
+    with pytest.raises(StudyError, match=f'{key}: no slide has "Tumour". Did you mean "Tumor"'):
+        tabulate(**{key: value})

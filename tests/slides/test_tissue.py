@@ -67,6 +67,13 @@ def test_black_padding_and_a_coverslip_edge_are_not_tissue():
     assert overlap(segment(picture, UM).tissue, truth) > 0.95
 
 
+def test_unscanned_white_beside_pink_glass_is_no_pen():
+    picture, truth = with_section(glass((236, 216, 226)))
+    picture[:, 350:] = 255
+    found = segment(picture, UM)
+    assert overlap(found.tissue, truth) > 0.95 and not found.pen.any()
+
+
 def test_fat_and_a_tiny_biopsy_count():
     picture = glass()
     picture[100:201:12, 100:197] = picture[100:197, 100:201:12] = picture[300:315, 300:315] = (225, 160, 200)
@@ -138,9 +145,11 @@ def test_ink_that_fades_leaves_no_tissue(ink, beside_tissue):
 def test_pools_of_blood_and_pigment_are_tissue(colour):
     picture, truth = with_section(glass())
     pool = cv2.ellipse(np.zeros((400, 500), np.uint8), (177, 156), (30, 20), 20, 0, 360, 1, cv2.FILLED) > 0
+    for x in range(150, 205, 9):  # vessels that run into it
+        pool[128:184, x] = True
     picture[pool] = (np.random.default_rng(0).uniform(0.8, 1.25, (pool.sum(), 1)) * colour).clip(0, 255)
     found = segment(picture, UM)
-    assert found.tissue[pool].all() and not found.pen.any() and overlap(found.tissue, truth) > 0.95
+    assert found.tissue[pool].mean() > 0.95 and not found.pen.any() and overlap(found.tissue, truth) > 0.95
 
 
 @pytest.mark.parametrize("strength", [1, 0.3])
