@@ -19,8 +19,10 @@ from pipeline_lib.tables.reading import Table, read_table
 from pipeline_lib.tables.values import is_missing, is_missing_id, name_key
 from pipeline_lib.tables.writing import as_text
 
-ID_COLUMNS = ("slide_id", "slide", "filename", "cases.submitter_id", "submitter_id", "bcr_patient_barcode")
-ID_COLUMNS_ELSE = (*PATIENT_NAMES, "id", "image_id")
+ID_COLUMNS = (
+    *("slide_id", "slide", "filename", "cases.submitter_id", "submitter_id", "bcr_patient_barcode"),
+    *(*PATIENT_NAMES, "id", "image_id"),
+)
 CARRIED = {"patient_id": PATIENT_NAMES} | {name: (name,) for name in ("site", "fold", "cohort", "mpp", "time", "event")}
 Row = dict[str, str]
 
@@ -155,7 +157,7 @@ def _delimited(lines: list[list[str]], separator: str, ending: str = "\n") -> by
 
 def _entries(path: Path, id_column: str | None, label_column: str) -> dict[str, Entry]:
     """By the key of each id."""
-    names = [id_column] if id_column else [*ID_COLUMNS, *ID_COLUMNS_ELSE]
+    names = [id_column] if id_column else ID_COLUMNS
     *ids, label = (int(name) if name.isdecimal() else name for name in (*names, label_column))
     table = read_table(path, [*ids, label], remedy="Give --id and --label, each a column's name or number.")
     column = next((name for name in ids if table.find(name) is not None), ids[0])

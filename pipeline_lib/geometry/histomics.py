@@ -8,6 +8,7 @@ import shapely
 from shapely import affinity
 
 from pipeline_lib.geometry.coverage import ellipse
+from pipeline_lib.geometry.qupath import UNCLASSIFIED
 
 
 def is_histomics(document: Any) -> bool:
@@ -20,7 +21,7 @@ def outlines_in(document: Any) -> Iterator[tuple[str, shapely.Geometry]]:
     for entry in document if isinstance(document, list) else [document]:
         layer = entry.get("annotation", entry)
         for element in layer["elements"]:
-            name = element.get("group") or element.get("label", {}).get("value") or layer.get("name") or "None"
+            name = element.get("group") or element.get("label", {}).get("value") or layer.get("name") or UNCLASSIFIED
             yield name, _shape(element)
 
 

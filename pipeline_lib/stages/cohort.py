@@ -19,10 +19,10 @@ def group_patients(
 ) -> None:
     if not settings.pairs:  # no model was explained
         if settings.positive:
-            empty = {"clusters": ["model", "map", "patient_id"]} | (
-                {"survival": SURVIVAL_COLUMNS} if settings.has_survival else {}
-            )
-            publish_tables(results, "cohort", {name: pd.DataFrame(columns=columns) for name, columns in empty.items()})
+            empty = {"clusters": pd.DataFrame(columns=["model", "map", "patient_id"])}
+            if settings.has_survival:
+                empty["survival"] = pd.DataFrame(columns=SURVIVAL_COLUMNS)
+            publish_tables(results, "cohort", empty)
         save_tables(tables, {})
         return
     explained, positive = load_tables(rules), str(settings.positive)

@@ -58,10 +58,6 @@ def _tiles(settings: Embedding, slide: PendingSlide) -> TileRecord | None:
     return find_tiles(settings.tiles_folder, slide.slide_id, slide.tiles_key)
 
 
-def _patches(settings: Embedding, slide: str, side: int) -> Patches:
-    return Patches(Arrays(tiles_file(settings.tiles_folder, slide, ".npz"))["kept"], side)
-
-
 def _record_failure(settings: Embedding, slide: PendingSlide, error: SlideError) -> None:
     failure = Outcome(key=slide.key, run=settings.run, status=error.status, reason=error.reason)
     failure.write(settings.folder.failure(slide.slide_id))
@@ -88,7 +84,7 @@ def _start_embedding(
     from pipeline_lib.slides.slide import open_slide
 
     def patches_of(slide: str) -> Patches:
-        return _patches(settings, slide, patch_sizes[slide])
+        return Patches(Arrays(tiles_file(settings.tiles_folder, slide, ".npz"))["kept"], patch_sizes[slide])
 
     encoder = Encoder(
         settings.features,

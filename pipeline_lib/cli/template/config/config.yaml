@@ -3,7 +3,7 @@ samples: config/samples.tsv
 
 # clinical: clinical.xlsx                         # one row per patient, joined on patient_id
 # columns: {time: OS_MONTHS, event: OS_STATUS}    # our name: your column
-# positive: tumor                                 # the class to explain; default: the last in sorted order
+# positive: tumor                                 # the class to explain; default: the one whose name says so, else the last
 # seed: 0
 
 # tiles: {mpp: 0.5, size: 224}
