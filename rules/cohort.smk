@@ -3,6 +3,7 @@ rule cohort:
     input:
         settings=results("steps/cohort/settings.json"),
         concepts=rules.tabulate_concepts.output.tables,
+        trained=rules.train.output.tables,
         rules=rules.explain.output.tables,
         vectors=rules.explain.output.vectors,
     output:
@@ -22,5 +23,5 @@ rule cohort:
         results=results_folder,
     shell:
         "{params.run} stages.cohort:group_patients --settings {input.settings:q} --concepts {input.concepts:q}"
-        " --rules {input.rules:q}"
+        " --trained {input.trained:q} --rules {input.rules:q}"
         " --vectors {input.vectors:q} --tables {output.tables:q} --results {params.results:q} --log {log:q}"

@@ -17,9 +17,10 @@ from pipeline_lib.planning.drafts import Drafts, write_draft
 from pipeline_lib.planning.study import Study, shard_count
 from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.study.config import parse_config
+from pipeline_lib.study.endpoints import endpoints_of, has_survival
 from pipeline_lib.study.errors import StudyError
 from pipeline_lib.study.samples import read_sheet
-from pipeline_lib.study.validation import classes_of, has_survival, stages_for
+from pipeline_lib.study.validation import stages_for
 from pipeline_lib.terminal.log_filter import RunDisplay
 
 ROOT = pipeline_lib.root()
@@ -33,8 +34,9 @@ if workflow.is_main_process:
         SHEET = read_sheet(CONFIG)
     except StudyError as error:
         sys.exit(str(error))
-    labelled = bool(classes_of(SHEET.samples))
-    shape = [CONFIG.results, CONFIG.device, labelled, labelled and has_survival(SHEET.samples), len(SHEET.samples)]
+    endpoints = endpoints_of(CONFIG, SHEET.samples).values()
+    followed_up = any(has_survival(endpoint.samples) for endpoint in endpoints)
+    shape = [CONFIG.results, CONFIG.device, bool(endpoints), followed_up, len(SHEET.samples)]
     os.environ.update(SLIDELOGIC_STUDY=json.dumps(shape))
 RESULTS, DEVICE, HAS_LABELS, HAS_SURVIVAL, SLIDE_COUNT = json.loads(os.getenv("SLIDELOGIC_STUDY"))
 SHARDS = range(shard_count(SLIDE_COUNT))
@@ -50,6 +52,7 @@ if workflow.resource_settings.cores is None and workflow.resource_settings.nodes
 
 
 wildcard_constraints:
+    endpoint=r"\w[\w-]*",
     model=r"\w[\w-]*",
     map=r"\w[\w-]*",
     digest=r"[0-9a-f]{12}",

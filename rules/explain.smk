@@ -1,15 +1,15 @@
 rule score_sub_bags:
     """Score every combination of each slide's concepts, with the model that held the slide out."""
     input:
-        settings=results("sub_bags/{model}/{map}/settings.json"),
+        settings=results("sub_bags/{endpoint}/{model}/{map}/settings.json"),
         manifest=rules.gather_features.output.manifest,
         folds=SCORING.folds,
         checkpoints=SCORING.checkpoints,
         concepts=SCORING.concepts,
     output:
-        scores=results("sub_bags/{model}/{map}/shard{shard}.npz"),
+        scores=results("sub_bags/{endpoint}/{model}/{map}/shard{shard}.npz"),
     log:
-        results("logs/sub_bags/{model}/{map}/shard{shard}.log"),
+        results("logs/sub_bags/{endpoint}/{model}/{map}/shard{shard}.log"),
     conda:
         ENVIRONMENT
     threads: SCORING.threads
@@ -28,14 +28,14 @@ rule score_sub_bags:
 rule draw_heatmaps:
     """Find each patch's relevance, with the model that held its slide out."""
     input:
-        settings=results("heatmaps/{model}/settings.json"),
+        settings=results("heatmaps/{endpoint}/{model}/settings.json"),
         manifest=rules.gather_features.output.manifest,
         folds=HEATMAPS.folds,
         checkpoints=HEATMAPS.checkpoints,
     output:
-        heatmaps=results("heatmaps/{model}/shard{shard}.npz"),
+        heatmaps=results("heatmaps/{endpoint}/{model}/shard{shard}.npz"),
     log:
-        results("logs/heatmaps/{model}/shard{shard}.log"),
+        results("logs/heatmaps/{endpoint}/{model}/shard{shard}.log"),
     conda:
         ENVIRONMENT
     threads: HEATMAPS.threads
@@ -54,7 +54,7 @@ rule draw_heatmaps:
 rule audit_shortcuts:
     """Test whether a concept that should not matter carries the model's call."""
     input:
-        settings=results("audits/{model}/{map}/settings.json"),
+        settings=results("audits/{endpoint}/{model}/{map}/settings.json"),
         manifest=rules.gather_features.output.manifest,
         folds=AUDIT.folds,
         checkpoints=AUDIT.checkpoints,
@@ -62,9 +62,9 @@ rule audit_shortcuts:
         scores=AUDIT.of_each_model(rules.score_sub_bags.output.scores),
         heatmaps=AUDIT.of_each_model(rules.draw_heatmaps.output.heatmaps),
     output:
-        verdicts=results("audits/{model}/{map}/audit.json"),
+        verdicts=results("audits/{endpoint}/{model}/{map}/audit.json"),
     log:
-        results("logs/audits/{model}/{map}/audit.log"),
+        results("logs/audits/{endpoint}/{model}/{map}/audit.log"),
     group:
         CONCLUDE_GROUP
     conda:

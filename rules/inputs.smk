@@ -5,6 +5,10 @@ from pipeline_lib.steps import analysis, concepts, slides, training
 UNPLANNED = "a result of other settings"
 
 
+def distinct(lists):
+    return list(dict.fromkeys(item for items in lists for item in items))
+
+
 class Planned:
     """One step's folder under the results. Each method is an input, resource or thread function."""
 
@@ -33,29 +37,31 @@ class Planned:
         return expand(pattern, batch=range(count), **wildcards)
 
     def folds(self, wildcards):
-        trained = self.settings(wildcards).trained
-        repeats = range(trained.repeats if trained.models else 0)
-        return expand(rules.split.output.folds, digest=trained.split, repeat=repeats)
+        trained = [part.trained for part in self.settings(wildcards).parts]
+        return distinct(
+            expand(rules.split.output.folds, digest=own.split, repeat=range(own.repeats)) for own in trained
+        )
 
     def checkpoints(self, wildcards):
-        trained = self.settings(wildcards).trained
-        return [
-            rules.train_fold.output.checkpoint.format(model=model, digest=digest, repeat=repeat, fold=fold)
-            for model, digest in trained.models.items()
-            for repeat in range(trained.repeats)
-            for fold in range(trained.folds)
-        ]
+        pattern, trained = rules.train_fold.output.checkpoint, [part.trained for part in self.settings(wildcards).parts]
+        return distinct(
+            expand(pattern, model=model, digest=digest, repeat=range(own.repeats), fold=range(own.folds))
+            for own in trained
+            for model, digest in own.models.items()
+        )
 
     def concepts(self, wildcards):
         return expand(rules.assign_concepts.output.concepts, map=self.settings(wildcards).maps, shard=SHARDS)
 
     def of_each_model(self, pattern):
-        """`pattern` may have the wildcards model, map and shard. A job with a shard of its own gets only that."""
+        """`pattern` may have the wildcards endpoint, model, map and shard. A job with its own shard gets only that."""
 
         def files(wildcards):
-            step, shards = self.settings(wildcards), wildcards.get("shard") or SHARDS
-            paths = expand(pattern, model=list(step.trained.models), map=step.maps or [""], shard=shards)
-            return list(dict.fromkeys(paths))
+            shards = wildcards.get("shard") or SHARDS
+            return distinct(
+                expand(pattern, endpoint=part.endpoint, model=list(part.trained.models), map=part.maps, shard=shards)
+                for part in self.settings(wildcards).parts
+            )
 
         return files
 
@@ -84,11 +90,12 @@ CONCEPT_TABLES = Planned("steps/concepts", concepts.ConceptTables)
 OVERLAYS = Planned("steps/overlays", concepts.Overlays, Requests.per_slide)
 SPLITTING = Planned("splits/{digest}", training.Splitting)
 TRAINING = Planned("models/{model}-{digest}", training.Training, Requests.training)
-PREDICTION = Planned("predictions/{model}", training.Prediction, Requests.predicting)
+PREDICTION = Planned("predictions/{endpoint}/{model}", training.Prediction, Requests.predicting)
+BASELINES = Planned("steps/baselines", training.Baselines, Requests.baselines)
 EVALUATION = Planned("steps/train", training.Evaluation)
-SCORING = Planned("sub_bags/{model}/{map}", analysis.Scoring, Requests.scoring)
-HEATMAPS = Planned("heatmaps/{model}", analysis.Scoring, Requests.scoring)
-AUDIT = Planned("audits/{model}/{map}", analysis.ExplainStep, Requests.auditing)
+SCORING = Planned("sub_bags/{endpoint}/{model}/{map}", analysis.Scoring, Requests.scoring)
+HEATMAPS = Planned("heatmaps/{endpoint}/{model}", analysis.Scoring, Requests.scoring)
+AUDIT = Planned("audits/{endpoint}/{model}/{map}", analysis.ExplainStep, Requests.auditing)
 EXPLAINING = Planned("steps/explain", analysis.Explaining, Requests.summary)
 GROUPING = Planned("steps/cohort", analysis.CohortStep, Requests.summary)
 VIEWS = Planned("steps/views", analysis.Views, Requests.per_slide)
@@ -179,5 +186,6 @@ def folds_of_model(wildcards):
 
 
 def predictions_of_others(wildcards):
-    step = EVALUATION.settings(wildcards)
-    return expand(rules.predict_others.output.logits, model=list(step.trained.models) if step.has_others else [])
+    parts = [part for part in EVALUATION.settings(wildcards).parts if part.has_others]
+    pattern = rules.predict_others.output.logits
+    return distinct(expand(pattern, endpoint=part.endpoint, model=list(part.trained.models)) for part in parts)

@@ -47,14 +47,14 @@ rule train_fold:
 rule predict_others:
     """Predict the slides without a label, and the external cohorts."""
     input:
-        settings=results("predictions/{model}/settings.json"),
+        settings=results("predictions/{endpoint}/{model}/settings.json"),
         manifest=rules.gather_features.output.manifest,
         folds=PREDICTION.folds,
         checkpoints=PREDICTION.checkpoints,
     output:
-        logits=results("predictions/{model}/ensemble.npz"),
+        logits=results("predictions/{endpoint}/{model}/ensemble.npz"),
     log:
-        results("logs/predictions/{model}/ensemble.log"),
+        results("logs/predictions/{endpoint}/{model}/ensemble.log"),
     conda:
         ENVIRONMENT
     threads: PREDICTION.threads
@@ -70,6 +70,28 @@ rule predict_others:
         " --logits {output.logits:q} --log {log:q}"
 
 
+rule fit_baselines:
+    """Cross-validate linear models of the mean features, and of the covariates alone."""
+    input:
+        settings=results("steps/baselines/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        folds=BASELINES.folds,
+    output:
+        logits=results("steps/baselines/baselines.npz"),
+    log:
+        results("logs/steps/baselines/baselines.log"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=BASELINES.mem_mb,
+        runtime=BASELINES.runtime,
+    params:
+        run=run_step,
+    shell:
+        "{params.run} stages.baselines:fit_baselines --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --folds {input.folds:q} --logits {output.logits:q} --log {log:q}"
+
+
 rule train:
     """Tabulate the held-out predictions, and score them."""
     input:
@@ -79,6 +101,7 @@ rule train:
         folds=EVALUATION.folds,
         checkpoints=EVALUATION.checkpoints,
         others=predictions_of_others,
+        baselines=rules.fit_baselines.output.logits if HAS_LABELS else [],
     output:
         published=[table("predictions", "train"), table("metrics", "train")] if HAS_LABELS else [],
         tables=results("steps/train/tables.json"),
@@ -93,5 +116,5 @@ rule train:
         results=results_folder,
     shell:
         "{params.run} stages.evaluate:evaluate --settings {input.settings:q} --folds {input.folds:q}"
-        " --checkpoints {input.checkpoints:q} --others {input.others:q} --tables {output.tables:q}"
-        " --summary {output.summary:q} --results {params.results:q} --log {log:q}"
+        " --checkpoints {input.checkpoints:q} --others {input.others:q} --baselines {input.baselines:q}"
+        " --tables {output.tables:q} --summary {output.summary:q} --results {params.results:q} --log {log:q}"

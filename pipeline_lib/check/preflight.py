@@ -60,7 +60,7 @@ def check_study(*, settings: Check) -> None:
     log.info(
         "%d slides of %d patients; %d are still to do%s.", settings.slides, settings.patients, len(to_do), estimate
     )
-    for line in describe_labels(settings.labels) if settings.labels else []:
+    for line in (line for labels in settings.labels for line in describe_labels(labels)):
         log.info(line)
 
 

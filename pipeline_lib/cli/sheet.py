@@ -12,9 +12,10 @@ from typing import NamedTuple
 from pipeline_lib.cli.finding import Found, find_slides, starts_of
 from pipeline_lib.storage.files import write_bytes
 from pipeline_lib.storage.slide_files import parts_of
+from pipeline_lib.study.columns import file_named
 from pipeline_lib.study.errors import StudyError, listing, refuse
 from pipeline_lib.study.names import shared_patient, slide_name, tcga_patient
-from pipeline_lib.study.samples import PATIENT_NAMES, file_named
+from pipeline_lib.study.samples import PATIENT_NAMES
 from pipeline_lib.tables.reading import Table, read_table
 from pipeline_lib.tables.values import is_missing, is_missing_id, name_key
 from pipeline_lib.tables.writing import as_text

@@ -17,16 +17,18 @@ def disk_use(path: Path) -> int:
 
 def show_status(configfile: Sequence[Path], config: Sequence[str]) -> None:
     study = open_study(configfile, config)
-    slides, trained = study.slides, study.training.trained
+    slides = study.slides
     outcomes = {slide: outcome for slide, outcome in slides.outcomes.items() if outcome}
     failed = {slide: outcome.reason for slide, outcome in outcomes.items() if outcome.status != "ok"}
     tiled = [record for record in slides.tiled.values() if record]
     left_out = sum(record.status not in ("ok", "imported") for record in tiled)
-    folders = [study.results / "models" / f"{name}-{digest}" for name, digest in trained.models.items()]
-    names = [
-        f"repeat{repeat}-fold{fold}.safetensors" for repeat in range(trained.repeats) for fold in range(trained.folds)
+    models = [
+        (study.results / "models" / f"{name}-{digest}" / f"repeat{repeat}-fold{fold}.safetensors").exists()
+        for trained in (plan.trained for plan in study.training.endpoints.values())
+        for name, digest in trained.models.items()
+        for repeat in range(trained.repeats)
+        for fold in range(trained.folds)
     ]
-    models = [(folder / name).exists() for folder in folders for name in names]
     counts = {
         "tiles": f"{len(tiled) - left_out} of {len(slides.tile_keys)} slides, {left_out} left out",
         "features": f"{len(outcomes) - len(failed)} of {len(slides.keys)} slides, {len(failed)} failed, ",
@@ -45,7 +47,7 @@ def show_status(configfile: Sequence[Path], config: Sequence[str]) -> None:
 
 
 def _state(study: Study, stage: str) -> str:
-    if stage in ("train", "explain", "cohort") and not study.training.trained.models:
+    if stage in ("train", "explain", "cohort") and not study.endpoints:
         return "left out: no labels"
     folder = study.results / "steps" / stage
     finished = (folder / ("summary.txt" if stage == "report" else "tables.json")).exists()

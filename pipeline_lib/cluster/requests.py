@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from pipeline_lib.features.backbones import backbone_for
-from pipeline_lib.steps.analysis import CohortStep, ExplainStep
+from pipeline_lib.steps.analysis import CohortStep, Explaining, ExplainStep, Reporting
 from pipeline_lib.steps.concepts import Assignment, Detection, Fitting, MapsStep
 from pipeline_lib.steps.slides import BatchedStep, Embedding
-from pipeline_lib.steps.training import Prediction, Training
+from pipeline_lib.steps.training import Baselines, Prediction, Training
 
 # Cautious rates, in GFLOP and patches per second, of an old GPU and of eight cores.
 GPU_GFLOPS, CPU_GFLOPS, READ_PATCHES = 15_000, 200, 400
@@ -80,6 +80,10 @@ class Requests:
     def predicting(self, step: Prediction, _: int) -> Request:
         return _inference(self._patches())
 
+    def baselines(self, step: Baselines, _: int) -> Request:
+        slides, fits = len(self._patches()), sum(part.trained.repeats * part.trained.folds for part in step.parts)
+        return Request(2000 + 0.3 * slides, slides / 5 + fits * slides / 500)
+
     def scoring(self, step: ExplainStep, shard: int) -> Request:
         return _inference(self._patches(shard, step.shards))
 
@@ -89,9 +93,9 @@ class Requests:
         share_of_slides = min(1, 8 * step.explain.transfers / len(patches))
         return Request(whole.megabytes, whole.seconds * share_of_slides, whole.threads)
 
-    def summary(self, step: ExplainStep | CohortStep, _: int) -> Request:
-        slides = len(self._patches())
-        return Request(3000 + 0.1 * slides * max(1, len(step.pairs)), slides / 20)
+    def summary(self, step: Explaining | CohortStep | Reporting, _: int) -> Request:
+        slides, pairs = len(self._patches()), sum(len(part.pairs) for part in step.parts)
+        return Request(3000 + 0.1 * slides * max(1, pairs), slides / 20 * max(1, len(step.parts)))
 
 
 def _in_batch(step: BatchedStep, batch: int) -> list[int]:

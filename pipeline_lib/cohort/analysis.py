@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,16 @@ from sklearn.metrics import adjusted_rand_score
 
 from pipeline_lib.cohort.associations import association, compare_covariate, cross_table
 from pipeline_lib.cohort.clustering import CannotCluster, Clustering, cluster_patients, positive_like
-from pipeline_lib.cohort.permutation import holm, permutation_test
-from pipeline_lib.cohort.survival import compare_survival, further_cox, kaplan_meier
+from pipeline_lib.cohort.permutation import permutation_test
+from pipeline_lib.cohort.survival import compare_survival
+from pipeline_lib.metrics.cox import HELD_OUT_FACTOR, adjusted_cox, kaplan_meier
+from pipeline_lib.metrics.resampling import holm
 from pipeline_lib.study.settings.analysis import CohortSettings
 
 SURVIVAL_COLUMNS = [
     *("grouping", "patients", "events", "hazard_ratio", "z", "p_logrank", "p_permutation", "p_permutation_adjusted"),
     *("low", "high", "p_cox", "p_cox_one_sided", "p_proportional_hazards", "in_group", "cohort", "reason"),
+    *("p_held_out", "p_held_out_adjusted"),
 ]
 CLUSTER_COLUMNS = ["model", "map", "patient_id", "cluster", "positive_like", "label", "cohort", "pc1", "pc2"]
 DENDROGRAM_LEAVES = 60
@@ -37,6 +41,8 @@ class Symbolic:
     without_negation: list[str]
     absent: pd.Series
     """For each patient, the concepts that none of their slides holds."""
+    risks: pd.DataFrame | None = None
+    """By patient, the held-out `risk` and `call` of a model of survival. Its calls then stand for labels."""
 
 
 @dataclass
@@ -56,7 +62,7 @@ class Grouping:
 
 @dataclass
 class CohortAnalysis:
-    """Both tables are indexed by patient. `patients` has `label`, `fold`, `site`, `cohort`, `time` and `event`."""
+    """Both tables are by patient. `patients` has `label`, `stratum`, `fold`, `site`, `cohort`, `time`, `event`."""
 
     patients: pd.DataFrame
     covariates: pd.DataFrame
@@ -73,9 +79,10 @@ class CohortAnalysis:
         if "survival" in tables:
             survival = tables["survival"] = tables["survival"].reindex(columns=SURVIVAL_COLUMNS)
             families = [survival["cohort"].fillna(""), survival["grouping"].str.startswith(f"{COMPOSITION}/")]
-            survival["p_permutation_adjusted"] = (
-                survival["p_permutation"].groupby(families).transform(lambda p: holm(p.to_numpy(float)))
-            )
+            for test in ("p_permutation", "p_held_out"):
+                survival[f"{test}_adjusted"] = (
+                    survival[test].groupby(families).transform(lambda p: holm(p.to_numpy(float)))
+                )
         return tables
 
     def add_label(self) -> None:
@@ -96,6 +103,8 @@ class CohortAnalysis:
     def add_symbolic(self, symbolic: Symbolic) -> None:
         patients, names = (self.patients.loc[symbolic.vectors.index], {"model": symbolic.model, "map": symbolic.map})
         grouping = Grouping(symbolic.model, symbolic.map, without_rule=len(self.patients) - len(patients))
+        if symbolic.risks is not None:
+            patients = patients.assign(label=symbolic.risks["call"], risk=symbolic.risks["risk"])
         if self.settings.only is not None:
             patients = patients[patients["label"] == self.settings.only]
         vectors, internal = symbolic.vectors.loc[patients.index], patients["cohort"].isna().to_numpy()
@@ -126,7 +135,8 @@ class CohortAnalysis:
             self._stability(names, clustering, patients, vectors[symbolic.without_negation])
         self._describe(names, patients[internal], vectors[internal])
         for cohort, followed in self._followed_up(patients):
-            self._symbolic_survival({"grouping": "/".join(names.values()), "cohort": cohort}, followed)
+            test = self._symbolic_survival if symbolic.risks is None else self._held_out_survival
+            test({"grouping": "/".join(names.values()), "cohort": cohort}, followed)
 
     def _like(self, clusters: np.ndarray, patients: pd.DataFrame) -> np.ndarray:
         counted = (patients["cohort"].isna() & patients["label"].notna()).to_numpy()
@@ -192,13 +202,28 @@ class CohortAnalysis:
         self.rows["survival"].append(result)
         self._curves(names | {"by": "group"}, patients)
         if self.settings.adjust and not result["reason"]:
-            adjusted = further_cox(patients, covariates=self.covariates.loc[patients.index, self.settings.adjust])
+            adjusted = adjusted_cox(patients, covariates=self.covariates.loc[patients.index, self.settings.adjust])
             self.rows["cox"].append(names | {"model": f"adjusted for {', '.join(self.settings.adjust)}"} | adjusted)
         return result
 
     def _curves(self, names: dict[str, Any], patients: pd.DataFrame) -> None:
         for group, members in patients.groupby("group"):
             self.rows["kaplan_meier"] += kaplan_meier(members).assign(**names, in_group=bool(group)).to_dict("records")
+
+    def _held_out_survival(self, names: dict[str, Any], patients: pd.DataFrame) -> None:
+        """No patient's own outcome has shaped their group: it comes from a model that held them out."""
+        factor = 1 if names["cohort"] else HELD_OUT_FACTOR
+        cox = partial(adjusted_cox, patients, within="fold", variance_factor=factor)
+        result = cox()
+        self.rows["survival"].append(
+            names | result | {"in_group": int(patients["group"].sum()), "p_held_out": result.get("p_cox")}
+        )
+        self._curves(names | {"by": "group"}, patients)
+        adjustments = {"the model’s risk": patients[["risk"]]}
+        if self.settings.adjust:
+            adjustments[", ".join(self.settings.adjust)] = self.covariates.loc[patients.index, self.settings.adjust]
+        for title, columns in adjustments.items() if not result["reason"] else []:
+            self.rows["cox"].append(names | {"model": f"adjusted for {title}"} | cox(covariates=columns))
 
     def _symbolic_survival(self, names: dict[str, Any], patients: pd.DataFrame) -> None:
         result, settings = self._survival(names, patients), self.settings
@@ -210,11 +235,11 @@ class CohortAnalysis:
         )
         if result["reason"]:
             return
-        self.rows["cox"].append(names | {"model": "stratified by label"} | further_cox(patients, by_label=True))
+        self.rows["cox"].append(names | {"model": "stratified by label"} | adjusted_cox(patients, within="label"))
         columns = (patients["time"].to_numpy(float), patients["event"].to_numpy(bool), patients["group"].to_numpy(bool))
         test = permutation_test(
             *columns,
-            patients.groupby(["label", "site"], dropna=False).ngroup().to_numpy(),
+            patients.groupby(["stratum", "site"], dropna=False).ngroup().to_numpy(),
             draws=settings.permutations,
             direction=settings.direction,
             seed=self.seed,

@@ -6,33 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pipeline_lib.study.errors import StudyError
-from pipeline_lib.tables.values import Numbers, common_spellings
-
-MOST_LEVELS = 6
-
-
-def typed(column: pd.Series) -> pd.Series:
-    """Numbers if the column holds numbers, else categories in one spelling."""
-    values, numbers, faults = column.dropna(), Numbers(column.dropna()), []
-    parsed = {}
-    for text in values.unique():
-        try:
-            parsed[text] = numbers.parse(text)
-        except ValueError as error:
-            faults.append(str(error))
-    if not faults:
-        return column.map(parsed).astype(float)
-    if len(parsed) > max(MOST_LEVELS, len(faults)):
-        raise StudyError(f'Column "{column.name}" holds mostly numbers, but {faults[0]}.')
-    return column.map(common_spellings(values))
+from pipeline_lib.metrics.covariates import as_groups
 
 
 def cross_table(groups: pd.Series, column: pd.Series) -> pd.DataFrame:
-    """Counts of patients. A column of many numbers is cut at its quartiles."""
-    if pd.api.types.is_float_dtype(column) and column.nunique() > MOST_LEVELS:
-        column = pd.qcut(column, 4, duplicates="drop").cat.rename_categories(str)
-    return pd.crosstab(groups, column)
+    """Counts of patients."""
+    return pd.crosstab(groups, as_groups(column))
 
 
 def association(table: pd.DataFrame) -> dict[str, Any]:

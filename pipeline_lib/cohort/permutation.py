@@ -70,11 +70,3 @@ def permutation_test(
     return PermutationTest(
         {"protective": lower, "harmful": upper}.get(direction, min(1.0, 2 * min(lower, upper))), null
     )
-
-
-def holm(p_values: np.ndarray) -> np.ndarray:
-    """Corrected for the number of tests. NaN stays, and is no test."""
-    order = np.argsort(p_values)[: np.isfinite(p_values).sum()]
-    adjusted = np.full(len(p_values), np.nan)
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)).clip(max=1)
-    return adjusted

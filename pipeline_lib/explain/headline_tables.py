@@ -41,7 +41,7 @@ def headline_rows(
     cohorts = [None, *sorted({cohort for cohort in slides.cohorts if cohort})]
     rows: dict[str, Rows] = defaultdict(list)
     if not beats_guessing:
-        reason = "its AUROC on held-out patients is not shown to be above 0.5"
+        reason = "it is not shown to be better than guessing on held-out patients"
         return {"headlines": [_row(cohort, None, UNKNOWN, GUESSING, reason) for cohort in cohorts]}
 
     _, patients = np.unique(slides.patients, return_inverse=True)

@@ -90,7 +90,10 @@ class SymbolicVectors:
     without_negation: list[str]
 
 
-def write_vectors(path: Path, vectors: Mapping[tuple[str, str], np.ndarray], spaces: Mapping[str, QuerySpace]) -> None:
+def write_vectors(
+    path: Path, vectors: Mapping[tuple[str, str, str], np.ndarray], spaces: Mapping[str, QuerySpace]
+) -> None:
+    """`vectors` is by endpoint, model and map."""
     metadata = {
         name: (
             space.names,
@@ -99,9 +102,9 @@ def write_vectors(path: Path, vectors: Mapping[tuple[str, str], np.ndarray], spa
         )
         for name, space in spaces.items()
     }
-    write_arrays(path, {f"{model}/{name}": values for (model, name), values in vectors.items()}, metadata)
+    write_arrays(path, {"/".join(names): values for names, values in vectors.items()}, metadata)
 
 
-def read_vectors(path: Path, model: str, name: str) -> SymbolicVectors:
+def read_vectors(path: Path, endpoint: str, model: str, name: str) -> SymbolicVectors:
     stored = Arrays(path)
-    return SymbolicVectors(stored[f"{model}/{name}"], *stored.metadata[name])
+    return SymbolicVectors(stored[f"{endpoint}/{model}/{name}"], *stored.metadata[name])

@@ -25,10 +25,15 @@ def per_patient(predictions: pd.DataFrame, classes: list[str]) -> pd.DataFrame:
     return labelled.groupby(keys, dropna=False)[columns].mean().reset_index()
 
 
-def auroc_estimate(predictions: pd.DataFrame, classes: list[str], scored: list[int]) -> Estimate:
-    """The mean over folds, repeats and the `scored` classes, each against the rest. Repeats narrow nothing."""
+def auroc_estimate(
+    predictions: pd.DataFrame, classes: list[str], scored: list[int], *, cross_validated: bool = False
+) -> Estimate:
+    """The mean over folds, repeats and the `scored` classes, each against the rest. Repeats narrow nothing.
+
+    `cross_validated` is for predictions whose folds have been pooled.
+    """
     rows = per_patient(predictions, classes)
-    cross_validated = rows["fold"].nunique() > 1
+    cross_validated |= rows["fold"].nunique() > 1
     rows = rows.fillna({"fold": ""}).assign(repeat=rows.get("repeat", 0))
     areas, counts = [], []
     for _, fold in rows.groupby(["repeat", "fold"]):

@@ -28,30 +28,34 @@ def score_interval(value: float, variance: Callable[[float], float]) -> Estimate
     return Estimate(value, low, high)
 
 
-def _wilson(proportion: float, count: int) -> Estimate:
+def wilson(proportion: float, count: float) -> Estimate:
     return score_interval(proportion, lambda true: true * (1 - true) / count)
 
 
 def mean_of_proportions(proportions: Sequence[float], counts: Sequence[int]) -> Estimate:
     """From each one's Wilson interval, as Newcombe (1998) combines two."""
-    values, lows, highs = np.array(list(map(_wilson, proportions, counts))).T
+    values, lows, highs = np.array(list(map(wilson, proportions, counts))).T
     mean = float(values.mean())
     below, above = (float(np.linalg.norm(ends - values)) / len(values) for ends in (lows, highs))
     return Estimate(mean, mean - below, mean + above)
 
 
+def cross_validation_factor(concordance: float, cross_validated: bool) -> float:
+    """In a cross-validation each patient also trains the models that score the others.
+
+    That doubles the variance of a model that learns only noise, and matters less the better the model ranks.
+    """
+    return 1 + cross_validated * 4 * concordance * (1 - concordance)
+
+
 def auroc_interval(
     value: float, positives: np.ndarray, negatives: np.ndarray, folds: float, *, cross_validated: bool
 ) -> Estimate:
-    """For the mean AUROC of so many independent `folds`, with these numbers of patients.
-
-    The variance is Newcombe's (2006). In a cross-validation each patient also trains the models that score the others.
-    That doubles the variance of a model that learns only noise, and matters less the better the classes separate.
-    """
+    """For the mean AUROC of so many independent `folds`, with these numbers of patients, by Newcombe's variance."""
 
     def variance(area: float) -> float:
         spread = 1 + ((positives + negatives) / 2 - 1) * ((1 - area) / (2 - area) + area / (1 + area))
         of_testing = np.mean(area * (1 - area) * spread / (positives * negatives)) / folds
-        return float(of_testing * (1 + cross_validated * 4 * area * (1 - area)))
+        return float(of_testing * cross_validation_factor(area, cross_validated))
 
     return score_interval(value, variance)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from pipeline_lib.models.instances import InstanceEncoder
 from pipeline_lib.study.settings.training import ModelSettings
@@ -34,6 +33,14 @@ class MILModel(nn.Module):
     def device(self) -> torch.device:
         return self.encoder.mean.device
 
+    @property
+    def network(self) -> "MILModel":
+        """The model without its linear path, if it has one."""
+        return self
+
+    def network_tokens(self, tokens: Tensor) -> Tensor:
+        return tokens
+
     def embed(self, instances: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -46,14 +53,9 @@ class MILModel(nn.Module):
         lengths = [bags.shape[1]] * len(bags) if mask is None else mask.sum(1).tolist()
         return self.pool(*padded(self.embed(instances), lengths))
 
-    def loss(self, tokens: Tensor, mask: Tensor | None, labels: Tensor) -> Tensor:
-        """One value per bag."""
-        return self.cross_entropy(self.pool(tokens, mask), labels)
-
-    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(
-            logits.float(), labels, reduction="none", label_smoothing=self.settings.label_smoothing
-        )
+    def logits_and_penalties(self, tokens: Tensor, mask: Tensor | None, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """For training: the logits, and what the model adds to each bag's loss."""
+        return self.pool(tokens, mask), torch.zeros(len(labels), device=labels.device)
 
     def relevance(self, tokens: Tensor, target: int) -> Tensor:
         """Each patch's signed share in the log-odds of `target`, for one bag's N × width tokens."""

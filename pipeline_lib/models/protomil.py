@@ -76,7 +76,7 @@ class ProtoMIL(WeightedPooling):
     def attention(self, tokens: Tensor) -> Tensor:
         return self.scores_and_values(tokens)[0].softmax(0).expand(-1, len(self.active))[:, self.active].mean(1)
 
-    def loss(self, tokens: Tensor, mask: Tensor | None, labels: Tensor) -> Tensor:
+    def logits_and_penalties(self, tokens: Tensor, mask: Tensor | None, labels: Tensor) -> tuple[Tensor, Tensor]:
         with torch.autocast(tokens.device.type, enabled=False):
             scores, similarities = self.scores_and_values(tokens)
             real = None if mask is None else mask[..., None]
@@ -91,9 +91,8 @@ class ProtoMIL(WeightedPooling):
             (weights * tokens.masked_fill(~(side & self.active), torch.inf).amin(-1)).sum(1) for side in (own, ~own)
         )
         cross_class = self.head.weight[~self._own(torch.arange(self.shapes.classes, device=labels.device))]
-        return (
-            self.cross_entropy(logits, labels)
-            + self.settings.cluster_weight * cluster
+        return logits, (
+            self.settings.cluster_weight * cluster
             - self.settings.separation_weight * separation
             + CROSS_CLASS_PENALTY * cross_class.abs().sum()
         )

@@ -76,20 +76,21 @@ def _stores(study: Study) -> Iterator[Path]:
     features = study.slides.folder
     in_use = {features.store(slide, key) for slide, key in study.slides.keys.items()}
     in_use |= {features.failure(slide) for slide in study.slides.keys}
+    kept = {None, *study.left_out}  # a case that the config leaves out today may take part again
     for folder in _digested(features.path.parent):
         for store in (*folder.glob("*.zarr"), *folder.glob("versions/*.zarr")):
-            if store not in in_use and _is_our_store(store):
+            if store not in in_use and _slide_of_our_store(store) not in kept:
                 yield store
         yield from (path for path in folder.glob("*.failed.json") if path not in in_use and Outcome.find(path))
 
 
-def _is_our_store(store: Path) -> bool:
+def _slide_of_our_store(store: Path) -> str | None:
     """A copy that a user made has the same content, but not the name that goes with it."""
     attributes = read_record(store / "zarr.json").get("attributes", {})
     if not {"slide_id", "key"} <= attributes.keys():
-        return False
+        return None
     name = file_name(attributes["slide_id"])
-    return store.name in (f"{name}.zarr", f"{name}.{attributes['key']}.zarr")
+    return attributes["slide_id"] if store.name in (f"{name}.zarr", f"{name}.{attributes['key']}.zarr") else None
 
 
 def _digested(parent: Path) -> list[Path]:

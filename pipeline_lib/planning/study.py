@@ -13,12 +13,13 @@ from pipeline_lib.planning.slides import SlidePlan
 from pipeline_lib.planning.training import TrainingPlan
 from pipeline_lib.steps.base import Step
 from pipeline_lib.steps.manifest import Manifest
-from pipeline_lib.steps.slides import Check, Download, Labels, PendingSlide, SlideTable
+from pipeline_lib.steps.slides import Check, Download, PendingSlide, SlideTable
 from pipeline_lib.study.config import Config
+from pipeline_lib.study.endpoints import Endpoint, endpoints_of, sheet_positive
 from pipeline_lib.study.errors import StudyError, listing, refuse
 from pipeline_lib.study.patients import Groups, copies, grouped, leaks_through_copies, linked
 from pipeline_lib.study.samples import Sheet
-from pipeline_lib.study.validation import classes_of, positive_class, problems_of, stages_for
+from pipeline_lib.study.validation import problems_of, stages_for
 
 SLIDES_PER_SHARD, MOST_SHARDS = 250, 12
 
@@ -37,7 +38,8 @@ class Study:
         self.config, self.samples, self.notes, self.forced = config, sheet.samples, list(sheet.notes), forced
         self.results, self.stages = Path(config.results), stages_for(targets)
         self.manifest = self.results / "manifest" / "manifest.json"
-        _validate(config, sheet, targets)
+        self.left_out, self.endpoints = sheet.left_out, endpoints_of(config, sheet.samples)
+        _validate(config, sheet, self.endpoints.values(), targets)
         try:
             self.slides = SlidePlan(config, sheet.samples, forced)
             self.sizes = self.slides.sizes
@@ -127,13 +129,13 @@ class Study:
             cohorts={sample.slide_id: sample.cohort for sample in self.samples},
         )
         if "concepts" in self.stages:
-            positive = positive_class(self.config, classes_of(self.samples))
+            positive = sheet_positive(self.config, self.samples)
             shards = shard_count(len(self.samples))
             concepts = ConceptPlan(self.slides, usable, self.histories, shards=shards, positive=positive)
             self._steps |= concepts.steps
             self.stale |= concepts.stale
         if "train" in self.stages:
-            self.training = TrainingPlan(self.slides, usable, self.people)
+            self.training = TrainingPlan(self.slides, self.endpoints, failed, self.people)
             self._steps |= self.training.steps
         if "explain" in self.stages:
             largest = max((self.sizes[sample.slide_id] for sample in usable), default=0)
@@ -156,14 +158,6 @@ class Study:
             for sample in self.samples
             if sample.slide_id in pending and "path" in sample.files
         ]
-        labels = None
-        if "train" in self.stages and self.training.positive:
-            labels = Labels(
-                samples=self.samples,
-                splitting=self.training.splitting,
-                positive=self.training.positive,
-                grouped_by_site=config.train.group_by == "site",
-            )
         return Check(
             batches=[to_open],
             slides=len(self.samples),
@@ -178,14 +172,17 @@ class Study:
             colour_profiles={
                 slide: tiles.colour_profile for slide, tiles in slides.tiled.items() if tiles and tiles.colour_profile
             },
-            labels=labels,
+            labels=[plan.labels() for plan in self.training.endpoints.values()] if "train" in self.stages else [],
         )
 
 
-def _validate(config: Config, sheet: Sheet, targets: Collection[str]) -> None:
-    problems = list(problems_of(config, sheet, stages_for(targets)))
-    if {"train", "explain", "cohort"} & set(targets) and not classes_of(sheet.samples):
-        problems.append(f'{config.samples}: no slide has a "label", so nothing can be trained. Add the column.')
+def _validate(config: Config, sheet: Sheet, endpoints: Collection[Endpoint], targets: Collection[str]) -> None:
+    problems = list(problems_of(config, sheet, endpoints, stages_for(targets)))
+    if {"train", "explain", "cohort"} & set(targets) and not endpoints:
+        problems.append(
+            f'{config.samples}: no slide has a "label", so nothing can be trained. Add the column, or name'
+            ' yours under "endpoints".'
+        )
     try:
         if not any("features" in sample.files for sample in sheet.samples):
             backbone_for(config.features)

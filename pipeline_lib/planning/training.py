@@ -1,44 +1,78 @@
 """Plan the steps of `train`."""
 
+from collections.abc import Collection, Mapping, Set
+from typing import Any
+
 from pipeline_lib.planning.slides import SlidePlan
 from pipeline_lib.steps.base import Step
+from pipeline_lib.steps.slides import Labels
 from pipeline_lib.steps.training import (
+    Baselines,
     Case,
     CrossValidation,
+    EndpointBaselines,
+    EndpointEvaluation,
+    EndpointRecord,
     Evaluation,
     LabelledSlide,
     Prediction,
     Splitting,
     Training,
 )
-from pipeline_lib.study.patients import Groups, grouped, linked
-from pipeline_lib.study.samples import Sample
-from pipeline_lib.study.validation import classes_of, positive_class
+from pipeline_lib.study.endpoints import Endpoint
+from pipeline_lib.study.errors import refuse
+from pipeline_lib.study.patients import Groups, grouped, leaks_through_copies, linked
 from pipeline_lib.tables.values import natural_order
 
 
 class TrainingPlan:
     """`people` groups the sheet's slides by patient and by file."""
 
-    def __init__(self, slides: SlidePlan, usable: list[Sample], people: Groups) -> None:
-        config, train = slides.config, slides.config.train
-        self.slides, self.usable, self.people = slides, usable, people
-        self.labelled = {sample.slide_id: sample for sample in usable if sample.cross_validated}
-        self.classes = classes_of(slides.samples)
-        self.positive = positive_class(config, self.classes)
-        self.given_folds = natural_order(
-            sample.fold for sample in slides.samples if sample.fold and sample.cross_validated
+    def __init__(self, slides: SlidePlan, endpoints: Mapping[str, Endpoint], failed: Set[str], people: Groups) -> None:
+        self.slides = slides
+        self.endpoints = {name: EndpointPlan(slides, endpoint, failed, people) for name, endpoint in endpoints.items()}
+        self.steps = {folder: step for plan in self.endpoints.values() for folder, step in plan.steps.items()}
+        upstream, plans = [slides.gathering.digest], self.endpoints.items()
+        self.steps["steps/baselines"] = Baselines(
+            upstream=upstream, endpoints={name: plan.baselines() for name, plan in plans}
         )
+        self.steps["steps/train"] = Evaluation(
+            upstream=upstream, endpoints={name: plan.evaluation() for name, plan in plans}
+        )
+
+
+class EndpointPlan:
+    """Its digests hold nothing of other endpoints, nor its own name. So adding or renaming one retrains no model."""
+
+    def __init__(self, slides: SlidePlan, endpoint: Endpoint, failed: Set[str], people: Groups) -> None:
+        config, train = slides.config, slides.config.train
+        self.slides, self.config, self.endpoint = slides, config, endpoint
+        self.record = EndpointRecord(
+            settings=endpoint.settings, classes=endpoint.classes, positive=str(endpoint.positive)
+        )
+        taking_part = {sample.slide_id: sample for sample in endpoint.samples}
+        self.people = [
+            members
+            for group in people
+            if (members := [taking_part[sample.slide_id] for sample in group if sample.slide_id in taking_part])
+        ]
+        refuse(leaks_through_copies(self.people))
+        self.usable = [sample for sample in endpoint.samples if sample.slide_id not in failed]
+        self.labelled = {sample.slide_id: sample for sample in self.usable if sample.cross_validated}
+        self.given_folds = natural_order(sample.fold for sample in endpoint.cross_validated if sample.fold)
         self.folds = self.given_folds or [str(fold) for fold in range(train.folds)]
         self.cases = self._cases()
-        self.steps: dict[str, Step] = {}
 
         split = self.splitting = Splitting(
-            slides=self._labelled_slides(), classes=self.classes, folds=self.folds, seed=config.seed
+            kind=endpoint.settings.kind,
+            slides=self._labelled_slides(),
+            classes=endpoint.classes,
+            folds=self.folds,
+            seed=config.seed,
         )
-        self.steps[f"splits/{split.digest}"] = split
+        self.steps: dict[str, Step] = {f"splits/{split.digest}": split}
         digests = {}
-        for name, model in train.models.items() if self.classes else []:
+        for name, model in train.models.items():
             training = Training(
                 split=split.digest,
                 model=model,
@@ -51,22 +85,61 @@ class TrainingPlan:
             self.steps[f"models/{name}-{training.digest}"] = training
         self.trained = CrossValidation(split=split.digest, folds=len(self.folds), repeats=train.repeats, models=digests)
         for name in digests:
-            self.steps[f"predictions/{name}"] = Prediction(
-                upstream=[slides.gathering.digest],
-                trained=self.trained.model_copy(update={"models": {name: digests[name]}}),
-                cases=self.cases,
-                patch_size=config.tiles.size,
-                patient_bags=train.bags == "patient",
+            self.steps[f"predictions/{endpoint.name}/{name}"] = Prediction(
+                **self.using([name]), upstream=[slides.gathering.digest], patient_bags=train.bags == "patient"
             )
-        self.steps["steps/train"] = Evaluation(
-            upstream=[slides.gathering.digest],
-            trained=self.trained,
-            cases=self.cases,
-            patch_size=config.tiles.size,
-            positive=self.positive,
-            sites={sample.slide_id: sample.site for sample in usable},
-            grouped_by_site=train.group_by == "site",
-            seed=config.seed,
+
+    def using(self, models: Collection[str], **changes: Any) -> dict[str, Any]:
+        """What every step gets that uses these models."""
+        digests = {model: self.trained.models[model] for model in models}
+        return {
+            "endpoint": self.endpoint.name,
+            "trained": self.trained.model_copy(update={"models": digests, **changes}),
+            "cases": self.cases,
+            "patch_size": self.config.tiles.size,
+        }
+
+    def _cells(self, columns: list[str]) -> dict[str, dict[str, str]]:
+        cells = ({"site": sample.site, **sample.extra} for sample in self.usable)
+        return {
+            sample.slide_id: {column: text for column in columns if (text := known.get(column))}
+            for sample, known in zip(self.usable, cells)
+        }
+
+    def baselines(self) -> EndpointBaselines:
+        return EndpointBaselines(
+            **self.using([]),
+            covariates=self.covariates,
+            cells=self._cells(self.covariates),
+            patient_bags=self.config.train.bags == "patient",
+            refit=self.config.train.refit,
+        )
+
+    @property
+    def covariates(self) -> list[str]:
+        """Those that any cross-validated slide has a value in."""
+        slides = self.labelled.values()
+        return [column for column in self.endpoint.covariates if any(column in slide.extra for slide in slides)]
+
+    def evaluation(self) -> EndpointEvaluation:
+        has_sites = any(sample.site for sample in self.usable)
+        subgroups = list(dict.fromkeys(["site"] * has_sites + self.config.subgroups))
+        return EndpointEvaluation(
+            **self.using(self.trained.models),
+            record=self.record,
+            covariates=self.covariates,
+            subgroups=subgroups,
+            cells=self._cells([*self.covariates, *subgroups]),
+            grouped_by_site=self.config.train.group_by == "site",
+            seed=self.config.seed,
+        )
+
+    def labels(self) -> Labels:
+        return Labels(
+            description=list(self.endpoint.description()),
+            splitting=self.splitting,
+            sites={sample.slide_id: sample.site for sample in self.usable},
+            grouped_by_site=self.config.train.group_by == "site",
         )
 
     def _cases(self) -> list[Case]:
@@ -79,6 +152,7 @@ class TrainingPlan:
                 slide_id=sample.slide_id,
                 patient_id=sample.patient_id,
                 label=sample.label,
+                target=sample.target,
                 cohort=sample.cohort,
                 follows=sample.slide_id if sample.cross_validated else follows[sample.slide_id],
             )
@@ -86,7 +160,7 @@ class TrainingPlan:
         ]
 
     def _labelled_slides(self) -> list[LabelledSlide]:
-        column = "site" if self.slides.config.train.group_by == "site" else "patient_id"
+        column = "site" if self.config.train.group_by == "site" else "patient_id"
         group_of: dict[str, str] = {}
         for slides in linked(self.people, grouped(self.labelled.values(), column)):
             members = [sample for sample in slides if sample.slide_id in self.labelled]
@@ -97,7 +171,7 @@ class TrainingPlan:
                 slide_id=slide,
                 key=self.slides.content_key(slide),
                 patient_id=sample.patient_id,
-                label=sample.label,
+                target=sample.target,
                 group=group_of[slide],
                 fold=sample.fold,
             )

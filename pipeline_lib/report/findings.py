@@ -1,15 +1,15 @@
 """The first screen's sentences. Their wording follows the statistics."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline_lib.cohort.analysis import COMPOSITION
 from pipeline_lib.explain.audit import CONFIRMED, SUSPECTED
 from pipeline_lib.explain.headline import EXPLAINS, GUESSING
 from pipeline_lib.features.backbones import backbone_for
-from pipeline_lib.metrics.sites import site_warning
-from pipeline_lib.report.results import Results
+from pipeline_lib.report.results import EndpointResults, Results
+from pipeline_lib.steps.training import COVARIATES, MEAN_FEATURES, with_covariates
 from pipeline_lib.study.errors import listing
 from pipeline_lib.study.settings.training import title_of
 
@@ -25,6 +25,7 @@ ARTEFACTS = {
 class Finding:
     text: str
     section: str
+    endpoint: str | None = None
 
 
 def p_text(p: float) -> str:
@@ -52,6 +53,9 @@ def survival_sentence(row: dict[str, Any], positive: str) -> str:
         outcome = "shorter survival than" if row["z"] > 0 else "longer survival than"
         outcome = outcome if row["p_logrank"] < SIGNIFICANT else "no significant difference in survival from"
         return f"“{positive}” patients show {outcome} the rest ({ratio}; log-rank {p_text(row['p_logrank'])})."
+    if (p := row.get("p_held_out_adjusted")) is not None:
+        verdict = "differs in survival" if p < SIGNIFICANT else "shows no significant difference in survival"
+        return f"The “{positive}”-like group {verdict} from the rest (corrected held-out {p_text(p)}; {ratio})."
     p = row["p_permutation_adjusted"]
     verdict = (
         "differs in survival more than its labels and sites explain"
@@ -61,25 +65,58 @@ def survival_sentence(row: dict[str, Any], positive: str) -> str:
     return f"The “{positive}”-like group {verdict} (corrected permutation {p_text(p)}; {ratio})."
 
 
-def rule_based_tests(survival: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [row for row in survival if row["p_permutation_adjusted"] and not row["grouping"].startswith(COMPOSITION)]
+def survival_summary(results: EndpointResults) -> str:
+    rows = [row for row in results.rows("survival", cohort=None) if not row["grouping"].startswith(COMPOSITION)]
+    sentences = [survival_sentence(row, str(results.endpoint.positive)) for row in rows if row["grouping"] == "label"]
+    tests = {
+        "p_permutation_adjusted": "beyond what their labels and sites explain",
+        "p_held_out_adjusted": "on held-out patients",
+    }
+    for column, how in tests.items():
+        if p_values := [row[column] for row in rows if row[column] is not None]:
+            count = sum(p < SIGNIFICANT for p in p_values) or "None"
+            sentences.append(f"{count} of the {len(p_values)} rule-based groupings differ significantly {how}.")
+    return " ".join(sentences) or "No rule-based groups could be tested."
 
 
-def for_the_terminal(results: Results) -> Iterator[str]:
-    """The first screen in short. It follows the earlier stages' lines about the slides and the AUROC."""
-    for row in results.rows("headlines", cohort=None):
-        who = f"{title_of(row['model'])} on “{row['map']}”"
-        if row["rule"] is None:
-            yield f"{who}: {headline_sentence(row)}"
-        else:
-            fidelity = f"fidelity {row['fidelity']:.2f}, 95 % CI {row['low']:.2f} to {row['high']:.2f}"
-            yield f"{who}: {row['rule']} {row['verdict']} its calls of “{row['target']}” ({fidelity})."
-    if concerns := attention(results):
+def who_was_learnt_from(results: EndpointResults) -> str:
+    patients = results.patients(results.endpoint.models[0], None, repeat=0)
+    counts = results.statistics.counts(patients)
+    details = [f"{count:,} {name.removeprefix('patients_')}" for name, count in counts.items() if name != "patients"]
+    return f"{patients['patient_id'].nunique():,} patients" + f" ({', '.join(details)})" * bool(details)
+
+
+def added_value_sentence(results: EndpointResults, model: str) -> str:
+    (row,) = results.rows("comparisons", model=with_covariates(model), other=COVARIATES, cohort=None)
+    figures = f"{results.statistics.title} {row['value']:.2f} with the slides, {row['other_value']:.2f} without"
+    covariates = " and ".join(results.endpoint.covariates)
+    if row["p_adjusted"] is None:
+        return f"Too few patients to test what the slides add to {covariates} ({figures})."
+    verdict = "add to" if row["p_adjusted"] < SIGNIFICANT and row["difference"] > 0 else "are not shown to add to"
+    return f"The slides {verdict} {covariates} ({figures}; corrected {p_text(row['p_adjusted'])})."
+
+
+def for_the_terminal(study: Results) -> Iterator[str]:
+    """The first screen in short. It follows the earlier stages' lines about the slides and the main figures."""
+    for results in study.explained:
+        for row in results.rows("headlines", cohort=None):
+            who = results.qualified(f"{title_of(row['model'])} on “{row['map']}”")
+            if row["rule"] is None:
+                yield f"{who}: {headline_sentence(row)}"
+            else:
+                fidelity = f"fidelity {row['fidelity']:.2f}, 95 % CI {row['low']:.2f} to {row['high']:.2f}"
+                yield f"{who}: {row['rule']} {row['verdict']} its calls of “{row['target']}” ({fidelity})."
+    if concerns := attention(study):
         yield f"Needs attention: {len(concerns)} point{'s' * (len(concerns) > 1)} on the report's first screen."
 
 
-def attention(results: Results) -> list[Finding]:
-    return [*_slides(results), *_concepts(results), *_models(results), *_rules(results), *_groups(results)]
+def attention(study: Results) -> list[Finding]:
+    of_endpoints = [
+        replace(finding, text=results.qualified(finding.text), endpoint=results.name)
+        for results in study.endpoints
+        for finding in (*_models(results), *_rules(results), *_groups(results))
+    ]
+    return [*_slides(study), *_concepts(study), *_backbone(study), *of_endpoints]
 
 
 def _slides(results: Results) -> Iterator[Finding]:
@@ -116,28 +153,28 @@ def _concepts(results: Results) -> Iterator[Finding]:
             yield Finding(f"Some concepts of “{name}” may be a site and not a tissue: {which}.", "concepts")
 
 
-def _models(results: Results) -> Iterator[Finding]:
-    settings = results.settings
-    for row in results.rows("sites"):
-        if warning := site_warning(row["auroc"], grouped_by_site=settings.train.group_by == "site"):
-            yield Finding(warning, "models")
-    for row in results.rows("metrics", metric="auroc"):
-        if row["low"] is not None and row["low"] <= 0.5:
+def _models(results: EndpointResults) -> Iterator[Finding]:
+    yield from (Finding(row["warning"], "models") for row in results.rows("sites") if row["warning"])
+    for row in results.rows("metrics", metric=results.statistics.metric):
+        if row["low"] is not None and row["low"] <= results.statistics.chance:
             where = f" on “{row['cohort']}”" if row["cohort"] else ""
-            yield Finding(
-                f"{title_of(row['model'])} is not clearly better than guessing{where}.",
-                "models",
-            )
+            yield Finding(f"{title_of(row['model'])} is not clearly better than guessing{where}.", "models")
+    for row in results.rows("comparisons", other=MEAN_FEATURES, cohort=None):
+        if row["difference"] is not None and row["difference"] < 0 and (row["p_adjusted"] or 1) < SIGNIFICANT:
+            yield Finding(f"{title_of(row['model'])} does worse than a linear model on mean features.", "models")
+
+
+def _backbone(results: Results) -> Iterator[Finding]:
     from_tcga = any(slide.startswith("TCGA-") for slide in results.manifest.slides)
-    if from_tcga and not results.manifest.imported and backbone_for(settings.features).saw_tcga:
+    if from_tcga and not results.manifest.imported and backbone_for(results.settings.features).saw_tcga:
         yield Finding(
             "The backbone was pretrained on TCGA, which these slides come from. Scores may be optimistic.", "methods"
         )
 
 
-def _rules(results: Results) -> Iterator[Finding]:
-    for name in results.settings.concepts if results.settings.pairs else []:
-        reasons = results.select("rules", model=results.settings.models[0], map=name)["reason"]
+def _rules(results: EndpointResults) -> Iterator[Finding]:
+    for name in results.settings.concepts if results.endpoint.pairs else []:
+        reasons = results.select("rules", model=results.endpoint.models[0], map=name)["reason"]
         if (single := reasons.eq("only one concept").sum()) > MANY * len(reasons):
             yield Finding(
                 f"{single} of {len(reasons)} slides hold only one concept of “{name}”, so they have no rule.", "rules"

@@ -5,7 +5,8 @@ from importlib.metadata import version
 
 from pipeline_lib import __version__
 from pipeline_lib.features.backbones import backbone_for
-from pipeline_lib.report.results import Results
+from pipeline_lib.report.results import EndpointResults, Results
+from pipeline_lib.study.settings.base import Selection
 from pipeline_lib.study.settings.training import title_of
 
 REFERENCES = {
@@ -41,13 +42,25 @@ SOURCES = {
 SCORES = {"log_odds": "log-odds", "logit": "logit", "probability": "probability"}
 
 
+def _selection(include: Selection, exclude: Selection) -> str:
+    sentences = [
+        f"Only cases whose “{column}” is {' or '.join(values)} took part. " for column, values in include.items()
+    ]
+    sentences += [
+        f"Cases whose “{column}” is {' or '.join(values)} were left out. " for column, values in exclude.items()
+    ]
+    return "".join(sentences)
+
+
 class Methods:
     def __init__(self, results: Results) -> None:
         self.results, self.settings, self.manifest = results, results.settings, results.manifest
         self.references: list[str] = []
         parts = [self._features(), self._concepts()]
-        parts += [self._training()] if self.settings.models else []
-        parts += [self._explaining(), self._headlines(), self._cohort()] if self.settings.pairs else []
+        parts += (
+            [self._training(), *map(self._endpoint, results.endpoints), self._baselines()] if results.endpoints else []
+        )
+        parts += [self._explaining(), self._headlines(), self._cohort()] if results.explained else []
         self.paragraphs = [*parts, f"The analysis used SlideLogic {__version__} with seed {self.settings.seed}."]
 
     def _cite(self, key: str) -> str:
@@ -58,11 +71,15 @@ class Methods:
         return f" [{self.references.index(REFERENCES[key]) + 1}]"
 
     def _features(self) -> str:
-        tiles, features, usable = self.settings.tiles, self.manifest.features, self.settings.cases
+        tiles, features, usable = (
+            self.settings.tiles,
+            self.manifest.features,
+            self.results.select("slides", status="ok"),
+        )
         text = (
             f"Of {len(self.manifest.slides)} {'synthetic ' * self.settings.report.synthetic}slides, {len(usable)} from"
-            f" {len({case.patient_id for case in usable})} patients were analysed. "
-        )
+            f" {usable['patient_id'].nunique()} patients were analysed. "
+        ) + _selection(self.settings.include, self.settings.exclude)
         if self.manifest.imported:
             return text + (
                 f"Patch features of {features.width} dimensions were imported"
@@ -126,23 +143,45 @@ class Methods:
                 f"{title_of(own.kind)}{f' as “{name}”' * (name != own.kind)}{self._cite(own.kind)}"
                 f" ({'; '.join(details)})"
             )
-        split = "given" if self.settings.given_folds else "stratified"
+        endpoints = self.settings.parts
+        split = "given" if endpoints[0].given_folds else "stratified"
         external = " External cohorts were predicted by the mean of the folds’ models." * (
-            len(self.results.cohorts) > 1
+            any(len(results.cohorts) > 1 for results in self.results.endpoints)
         )
         refitted = self.results.tables["folds"]["refitted"]
         refit = (
             " The chosen schedule was then repeated on the training and validation folds together. That model was kept"
             f" unless its loss on the validation fold rose ({refitted.sum()} of {len(refitted)} were kept)."
         ) * train.refit
+        paths = self.results.tables["folds"]["linear_path"]
+        linear = (
+            " Each network was averaged with a ridge model of the bag’s mean features, unless that raised its"
+            f" validation loss ({paths.sum()} of {len(paths)} were averaged)."
+        ) * bool(paths.any())
         return (
-            f"We trained {' and '.join(descriptions)} on one bag per {train.bags} in {len(self.settings.folds)} {split}"
+            f"We trained {' and '.join(descriptions)} on one bag per {train.bags} in {len(endpoints[0].folds)} {split}"
             f" folds grouped by {train.group_by}{f', repeated {train.repeats} times' * (train.repeats > 1)}. Each fold"
-            f" was tested once; the next one alone chose the epochs and a calibration temperature.{refit} Classes"
-            " weighed equally in training and in calls, and probabilities were shifted to the prevalence of the"
-            " training folds. Metrics are per patient. AUROC and AUPRC are means over test folds. The AUROC’s 95 %"
-            " interval is a score interval with Newcombe’s variance, widened for cross-validation; the others come"
-            f" from 2,000 bootstrap resamples of patients within each class.{external}"
+            f" was tested once; the next one alone chose the epochs and a calibration temperature.{refit}{linear}"
+            f"{external} Metrics are per patient."
+        )
+
+    def _endpoint(self, results: EndpointResults) -> str:
+        statistics, settings = results.statistics, results.endpoint.record.settings
+        return results.qualified(
+            f"The models were trained to {statistics.task}. {_selection(settings.include, settings.exclude)}"
+            f"{statistics.method}"
+        )
+
+    def _baselines(self) -> str:
+        covariates = (
+            " A second used the covariates alone, with missing values at the training mean, and was combined with each"
+            " model by weights fitted on the validation fold."
+        ) * any(part.covariates for part in self.settings.parts)
+        return (
+            "As a baseline, a ridge model of each bag’s mean features was fitted on the same folds, with its penalty"
+            f" chosen on the validation fold.{covariates} Models were compared on 1,000 paired bootstrap resamples of"
+            " patients, with the variance doubled for cross-validation and Holm’s correction. For subgroups, scores"
+            " were standardised within each fold and pooled."
         )
 
     def _explaining(self) -> str:
@@ -151,7 +190,7 @@ class Methods:
         given = f", and {len(explain.queries)} given ones" if explain.queries else ""
         return (
             f"Each slide was explained by the model that held it out, with Symb-xMIL{self._cite('symb')}: the {values}"
-            f" of “{self.settings.positive}” on every sub-bag of concepts was correlated with logical queries of up to"
+            f" of the explained class on every sub-bag of concepts was correlated with logical queries of up to"
             f" {explain.max_atoms} concepts, {'with' if explain.negation else 'without'} negation{given}. Empty"
             f" sub-bags were {'left out' if explain.absent == 'drop' else 'scored 0'}. In the cohort, slides counted"
             f" {'by the range of their sub-bags’ probabilities' if explain.weighting == 'movement' else 'equally'}."
@@ -162,9 +201,10 @@ class Methods:
 
     def _headlines(self) -> str:
         text = (
-            "A model got a headline rule only if its AUROC’s interval lay above 0.5. The headline was the simplest rule"
-            " over the concepts’ shares that no larger rule beat by two or more standard errors in balanced or plain"
-            " agreement with the model’s calls. Each of its concepts had to move the answer when its amount was changed"
+            "A model got a headline rule only if its main figure’s interval lay above chance. The headline was the"
+            " simplest rule over the concepts’ shares that no larger rule beat by two or more standard errors in"
+            " balanced or plain agreement with the model’s calls."
+            " Each of its concepts had to move the answer when its amount was changed"
             " at a constant bag size or, under a NOT, when it was replaced by another concept. Fidelity is the balanced"
             " agreement on each fold, for the rule that the other folds chose."
         )
@@ -186,11 +226,18 @@ class Methods:
             f"Patients’ mean symbolic vectors{f' (class “{own.only}” only)' * bool(own.only)} were"
             f" {'standardised and ' * own.standardise}clustered by"
             f" {'k-means' if own.method == 'kmeans' else 'Ward’s linkage'}, with k"
-            f" {f'= {own.k}' if own.k else 'chosen by silhouette'}. Clusters with {share} “{self.settings.positive}”"
-            f" patients formed the “{self.settings.positive}”-like group. A model no better than guessing"
+            f" {f'= {own.k}' if own.k else 'chosen by silhouette'}. Clusters with {share} patients of the"
+            " explained class formed the group that is like that class. A model no better than guessing"
             " gave no groups. For comparison, patients were clustered in the same way by their concepts’ shares."
         )
         if self.results.tables["survival"].empty:
+            return text
+        learnt = [results.statistics.learns_survival for results in self.results.endpoints]
+        text += (
+            " For models of survival, the groups were named by the models’ held-out calls, and compared by Cox"
+            " regression stratified by fold, with the variance doubled and Holm’s correction."
+        ) * any(learnt)
+        if all(learnt):
             return text
         return text + (
             " In an exploratory analysis, survival was compared by Kaplan–Meier curves, the log-rank test and Cox"

@@ -12,13 +12,12 @@ from markupsafe import Markup
 
 from pipeline_lib.plots import colours
 from pipeline_lib.report import findings
-from pipeline_lib.report.figures import models, rules, survival
+from pipeline_lib.report.figures import classes, models, numbers, rules, survival
 from pipeline_lib.report.figures.canvas import STYLE, Gallery
 from pipeline_lib.report.methods import Methods
 from pipeline_lib.report.pictures import Place, patch_uris
-from pipeline_lib.report.results import Results
+from pipeline_lib.report.results import EndpointResults, Results
 from pipeline_lib.steps.analysis import Reporting
-from pipeline_lib.steps.inputs import by_undigested_name
 from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.storage.files import atomic, file_name, read_json, to_json, write_bytes
 from pipeline_lib.storage.published import Publication
@@ -43,17 +42,17 @@ def write_report(
     results: Path,
 ) -> None:
     """`figures` is this step's own folder, which Snakemake empties. Users get copies, and may add to those."""
-    study, publication = Results(settings, manifest, tables), Publication(results, "report")
+    study, publication = Results.read(settings, manifest, tables), Publication(results, "report")
     slide_icons = {slide: uri for path in icons for slide, uri in read_json(path).items()}
     with atomic(figures) as folder, matplotlib.rc_context(STYLE):
         page = _template().render(
-            results=study,
+            study=study,
             settings=settings,
             findings=findings,
             methods=Methods(study),
-            save=Gallery(folder, synthetic=settings.report.synthetic).add,
-            draw={"models": models, "rules": rules, "survival": survival},
-            prototypes=_prototypes(study, by_undigested_name(checkpoints)),
+            gallery=Gallery(folder, synthetic=settings.report.synthetic),
+            draw={"models": models, "rules": rules, "survival": survival, "classes": classes, "numbers": numbers},
+            prototypes={results.name: _prototypes(results, checkpoints) for results in study.endpoints},
             examples=read_json(examples[0]),
             numbers=study.slide_numbers,
             data=Markup(to_json(_data(study, slide_icons)).decode().replace("<", "\\u003c")),
@@ -92,13 +91,13 @@ def _asset(name: str) -> Markup:
     return Markup((folder / name).read_text(encoding="utf-8").partition("//# sourceMappingURL")[0])
 
 
-def _prototypes(results: Results, checkpoints: dict[str, list[Path]]) -> dict[str, dict[str, Rows]]:
+def _prototypes(results: EndpointResults, checkpoints: list[Path]) -> dict[str, dict[str, Rows]]:
     """By model and fold. Neighbours get pictures in as many folds as the page can carry."""
     places: list[Place] = []
     patches: Rows = []
     by_model: dict[str, dict[str, Rows]] = {}
-    for number, fold in enumerate(results.settings.folds):
-        for model, paths in checkpoints.items():
+    for number, fold in enumerate(results.endpoint.folds):
+        for model, paths in results.endpoint.trained.checkpoints(checkpoints).items():
             rows = results.rows("prototypes", model=model, fold=fold)
             for row, stored in zip(rows, read_checkpoint_record(paths[number]).get("prototypes", [])):
                 place = (row["slide_id"], row["patch"])
@@ -108,7 +107,7 @@ def _prototypes(results: Results, checkpoints: dict[str, list[Path]]) -> dict[st
                 row |= {"part": stored["part"], "neighbours": neighbours}
                 by_model.setdefault(model, {}).setdefault(fold, []).append(row)
                 patches += [row, *neighbours]
-                if len(places) < MOST_NEIGHBOUR_PICTURES:
+                if len(places) * len(results.settings.endpoints) < MOST_NEIGHBOUR_PICTURES:
                     places += [(near["slide_id"], near["patch"]) for near in neighbours]
                 places.append(place)
     pictures = patch_uris(results.manifest, places, PROTOTYPE_SIDE)
@@ -117,9 +116,26 @@ def _prototypes(results: Results, checkpoints: dict[str, list[Path]]) -> dict[st
     return by_model
 
 
+def _answers(results: EndpointResults) -> dict[str, dict[str, Any]]:
+    """For each slide that takes part in the endpoint: its target, and what the models make of it."""
+    statistics = results.statistics
+    slides: dict[str, dict[str, Any]] = {
+        slide: {"label": target and statistics.target_text(target), "scores": {}, "calls": {}, "rules": []}
+        for slide, target in results.endpoint.targets.items()
+    }
+    for row in results.rows("predictions", repeat=0):
+        slides[row["slide_id"]]["scores"][row["model"]] = float(f"{row[statistics.shown_score[0]]:.5g}")
+    for row in results.rows("counterfactuals"):
+        slides[row["slide_id"]]["calls"][row["model"]] = [row["call"], row.get("patches")]
+    for row in results.rows("rules"):  # in the order of the pairs
+        scores = (None if row[name] is None else round(row[name], 3) for name in ("score", "stability"))
+        slides[row["slide_id"]]["rules"].append([row["rule"], *scores, row["at_chance"], row["reason"]])
+    return slides
+
+
 def _data(results: Results, icons: dict[str, str]) -> dict[str, Any]:
     """What the page's scripts need: the table of slides, and the names and colours of things."""
-    settings, slides = results.settings, {}
+    slides, by_endpoint = {}, [_answers(endpoint) for endpoint in results.endpoints]
     for row in results.rows("slides"):
         slide = row["slide_id"]
         rejected = {
@@ -129,26 +145,24 @@ def _data(results: Results, icons: dict[str, str]) -> dict[str, Any]:
             **{name: row[name] for name in ("slide_id", "patient_id", "status", "reason", "mpp", "patches", "cohort")},
             "focus": row["focus"] and round(row["focus"], 2),
             "remarks": "; ".join(filter(None, (row["stands_out"], row["note"]))) or None,
-            "label": settings.labels[slide],
             "rejected": {cause: count for cause, count in rejected.items() if count},
             "file": file_name(slide),
-            "p": {},
-            "calls": {},
-            "rules": [],
+            "endpoints": [answers.get(slide) for answers in by_endpoint],
             "thumbnail": icons.get(slide) if len(icons) <= MOST_ICONS or row["status"] != "ok" else None,
         }
-    for row in results.rows("predictions", repeat=0):
-        slides[row["slide_id"]]["p"][row["model"]] = round(row[f"calibrated_{settings.positive}"], 4)
-    for row in results.rows("counterfactuals"):
-        slides[row["slide_id"]]["calls"][row["model"]] = [row["call"], row.get("patches")]
-    for row in results.rows("rules"):  # in the order of settings.pairs
-        scores = (None if row[name] is None else round(row[name], 3) for name in ("score", "stability"))
-        slides[row["slide_id"]]["rules"].append([row["rule"], *scores, row["at_chance"], row["reason"]])
+    endpoints = [
+        {
+            "name": each.name,
+            "positive": each.endpoint.positive,
+            "score": each.statistics.shown_score[1],
+            "pairs": each.endpoint.pairs,
+        }
+        for each in results.endpoints
+    ]
     return {
         "slides": list(slides.values()),
-        "positive": settings.positive,
-        "models": [[model, title_of(model)] for model in settings.models],
-        "pairs": settings.pairs,
+        "endpoints": endpoints,
+        "models": [[model, title_of(model)] for model in results.settings.train.models if endpoints],
         "maps": list(results.concepts.items()),
         "colours": {
             "concepts": list(results.colours.items()),

@@ -16,12 +16,13 @@ from pipeline_lib.explain.stored import Heatmap, StoredHeatmaps, StoredScores
 from pipeline_lib.plots.overlays import jpeg, shrunk
 from pipeline_lib.report.geojson import heatmap_geojson, scaled
 from pipeline_lib.report.pictures import data_uri, patch_uris, placed_patches
-from pipeline_lib.steps.analysis import Views
-from pipeline_lib.steps.inputs import by_name, by_pair
+from pipeline_lib.steps.analysis import EndpointViews, Views
+from pipeline_lib.steps.inputs import in_folder
 from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.storage.arrays import Arrays
 from pipeline_lib.storage.files import file_name, to_json, write_bytes, write_json
 from pipeline_lib.storage.published import Publication
+from pipeline_lib.study.settings.endpoints import qualified
 
 TOP_PATCHES, ICON_SIDE = 4, 88
 
@@ -38,12 +39,15 @@ def write_views(
     results: Path,
 ) -> None:
     """`icons` gets a small picture of each slide, for the report's table."""
+    models = [(part.endpoint, model) for part in settings.parts for model in part.trained.models]
     views = _SlideViews(
         settings,
         manifest,
         maps=read_maps(concepts),
-        heatmaps={model: StoredHeatmaps(paths) for model, paths in by_name(heatmaps).items()},
-        scores={pair: StoredScores(paths) for pair, paths in by_pair(scores).items()},
+        heatmaps={names: StoredHeatmaps(in_folder(heatmaps, *names)) for names in models},
+        scores={
+            (*names, name): StoredScores(in_folder(scores, *names, name)) for names in models for name in settings.maps
+        },
         publication=Publication(results, f"views.{shard}"),
     )
     slides = list(manifest.slides)[shard :: settings.shards]
@@ -67,8 +71,9 @@ class _SlideViews:
     settings: Views
     manifest: Manifest
     maps: dict[str, ConceptMap]
-    heatmaps: dict[str, StoredHeatmaps]
-    scores: dict[tuple[str, str], StoredScores]
+    heatmaps: dict[tuple[str, str], StoredHeatmaps]
+    """By endpoint and model."""
+    scores: dict[tuple[str, str, str], StoredScores]
     publication: Publication
 
     def write(self, slide: str) -> None:
@@ -81,17 +86,24 @@ class _SlideViews:
             lost = {cause: tiled[cause] for cause in tiled if cause != "kept"}
             view["rejected"] = {cause: _packed(coords, "<i4") for cause, coords in lost.items() if len(coords)}
         if record.status == "ok":
-            heatmaps = {model: stored[slide] for model, stored in self.heatmaps.items()}
+            heatmaps = {
+                names: stored[slide]
+                for names, stored in self.heatmaps.items()
+                if slide in self.settings.endpoints[names[0]].by_id
+            }
             view |= self._analysis(slide, heatmaps)
         script = b"showSlide(" + to_json(view) + b");"
         write_bytes(self.publication.file("slide_views", f"{file_name(slide)}.js"), script)
 
-    def _analysis(self, slide: str, heatmaps: dict[str, Heatmap]) -> dict[str, Any]:
+    def _analysis(self, slide: str, heatmaps: dict[tuple[str, str], Heatmap]) -> dict[str, Any]:
         maps = {
             name: {"codes": _packed(concepts[slide].codes, "i1"), "counts": concepts.counts(slide)}
             for name, concepts in self.maps.items()
         }
-        models = {model: self._model(slide, model, heatmap) for model, heatmap in heatmaps.items()}
+        models = {
+            f"{endpoint}/{model}": self._model(slide, self.settings.endpoints[endpoint], model, heatmap)
+            for (endpoint, model), heatmap in heatmaps.items()
+        }
         shown = [
             (slide, patch["row"])
             for model in models.values()
@@ -103,19 +115,19 @@ class _SlideViews:
         if patches := placed_patches(self.manifest, slide):
             view["coords"] = _packed(patches.coords, "<i4")
             if heatmaps and self.settings.geojson:
-                relevance = {model: heatmap.arrays["relevance"] for model, heatmap in heatmaps.items()}
-                removed = {model: heatmap.arrays["counterfactual"] for model, heatmap in heatmaps.items()}
+                relevance = {qualified(*names): heatmap.arrays["relevance"] for names, heatmap in heatmaps.items()}
+                removed = {qualified(*names): heatmap.arrays["counterfactual"] for names, heatmap in heatmaps.items()}
                 tiles = heatmap_geojson(patches, relevance, removed, self.manifest.frame(slide).bounds_origin)
                 write_json(self.publication.file("heatmaps_qupath", f"{file_name(slide)}.geojson"), tiles)
         return view
 
-    def _model(self, slide: str, model: str, heatmap: Heatmap) -> dict[str, Any]:
-        target, arrays = self.settings.classes.index(str(self.settings.positive)), heatmap.arrays
+    def _model(self, slide: str, settings: EndpointViews, model: str, heatmap: Heatmap) -> dict[str, Any]:
+        target, arrays = settings.classes.index(str(settings.positive)), heatmap.arrays
         relevance = arrays["relevance"]
         order = np.argsort(-relevance, kind="stable").tolist()
         highest, lowest = order[:TOP_PATCHES], order[::-1][:TOP_PATCHES]
         view = {
-            "fold": self.settings.folds[heatmap.fold],
+            "fold": settings.folds[heatmap.fold],
             "probability": softmax(heatmap.logits)[target],
             "relevance": _packed(np.rint(127 * scaled(relevance)), "i1"),
             "for": [{"row": row, "value": relevance[row]} for row in highest if relevance[row] > 0],
@@ -123,11 +135,11 @@ class _SlideViews:
             "subBags": {},
         }
         for name in self.maps:
-            if scores := self.scores[model, name][slide]:
+            if scores := self.scores[settings.endpoint, model, name][slide]:
                 view["subBags"][name] = {
                     "present": scores.present,
                     "probability": scalar(scores.logits, target, "probability"),
-                    "shapley": shapley_values(scalar(scores.logits, target, self.settings.explain.score)),
+                    "shapley": shapley_values(scalar(scores.logits, target, settings.explain.score)),
                 }
         if "activation" in arrays:
             view["matrix"] = [
@@ -136,5 +148,7 @@ class _SlideViews:
                     arrays["patches"].tolist(), arrays["attention"], arrays["activation"]
                 )
             ]
-            view["split"] = arrays["split"][:, target] - np.delete(arrays["split"], target, axis=1).mean(axis=1)
+            terms = np.vstack([arrays["split"], arrays["rest"]])
+            log_odds = terms[:, target] - np.delete(terms, target, axis=1).mean(axis=1)
+            view |= {"split": log_odds[:-1], "rest": log_odds[-1]}
         return view

@@ -21,9 +21,9 @@ class BagSource:
             return Pixels(self.manifest.slide_file(slide), store.placed_patches(), self.patch_size)
         return Stored(store, "grid" if self.model.instances == "grids" else "features")
 
-    def bag(self, slides: Sequence[str], label: int = -1) -> Bag:
+    def bag(self, slides: Sequence[str], target: tuple[float, ...] = ()) -> Bag:
         parts = [self.instances(slide) for slide in slides]
-        return Bag(slides[0], parts[0] if len(parts) == 1 else Joined(parts), label)
+        return Bag(slides[0], parts[0] if len(parts) == 1 else Joined(parts), target=target)
 
 
 def bag_members(patients: Mapping[str, str], *, patient_bags: bool) -> list[list[str]]:

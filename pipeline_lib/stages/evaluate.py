@@ -1,26 +1,32 @@
-"""The end of `train`: predictions, metrics, folds and learning curves."""
+"""The end of `train`: predictions, metrics, comparisons, folds and learning curves."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
-from pipeline_lib.metrics.calibration import at_prevalence
-from pipeline_lib.metrics.intervals import calibrated_columns, probability_columns
-from pipeline_lib.metrics.sites import site_auroc, site_warning
-from pipeline_lib.metrics.tables import fold_scores, metrics_table
+from pipeline_lib.endpoints.comparing import paired_comparisons, subgroup_figures
+from pipeline_lib.endpoints.statistics import statistics_for
+from pipeline_lib.metrics.covariates import patient_columns
+from pipeline_lib.metrics.resampling import Resamples
+from pipeline_lib.stages.fold_outputs import FoldOutput, read_outputs, stacked
 from pipeline_lib.stages.held_out import FoldModels
-from pipeline_lib.stages.split import site_table
-from pipeline_lib.steps.inputs import by_name, by_undigested_name
-from pipeline_lib.steps.training import Evaluation, Split
+from pipeline_lib.stages.predictions import prediction_table
+from pipeline_lib.stages.split import site_check
+from pipeline_lib.steps.inputs import in_folder
+from pipeline_lib.steps.training import COVARIATES, MEAN_FEATURES, EndpointEvaluation, Evaluation, with_covariates
 from pipeline_lib.storage.arrays import Arrays
 from pipeline_lib.storage.files import write_bytes
+from pipeline_lib.study.settings.endpoints import qualified
 from pipeline_lib.study.settings.training import title_of
-from pipeline_lib.tables.writing import Rows, publish_tables, save_tables
+from pipeline_lib.tables.writing import join_endpoints, publish_tables, save_tables, stack
+
+UNPUBLISHED = ("sites", "better_than_guessing")
+METRIC_COLUMNS = ["model", "metric", "value", "low", "high", "cohort", "patients"]
 
 
 def evaluate(
@@ -29,89 +35,151 @@ def evaluate(
     folds: list[Path],
     checkpoints: list[Path],
     others: list[Path],
+    baselines: Path | None,
     tables: Path,
     summary: Path,
     results: Path,
 ) -> None:
-    made, lines, splits = dict[str, pd.DataFrame](), list[str](), [Split.read(path) for path in folds]
-    if splits:
-        made = _tables(settings, splits, by_undigested_name(checkpoints), by_name(others))
-        lines = [_headline(row) for row in made["metrics"].query("metric == 'auroc'").itertuples()]
-    publish_tables(results, "train", made)
-    if splits and (auroc := site_auroc(site_table(splits[0], settings.sites))) is not None:
-        made["sites"] = pd.DataFrame({"auroc": [auroc]})
-        lines += filter(None, [site_warning(auroc, grouped_by_site=settings.grouped_by_site)])
+    by_endpoint, lines = {}, list[str]()
+    for name, part in settings.endpoints.items():
+        assert baselines
+        endpoint = _Endpoint(part, folds)
+        for model, paths in part.trained.checkpoints(checkpoints).items():
+            endpoint.add_model(model, paths, in_folder(others, name, model))
+        endpoint.add_baselines(Arrays(baselines))
+        by_endpoint[name] = endpoint.tables()
+        lines += [qualified(name, line, ": ") for line in endpoint.summary(by_endpoint[name])]
+    made = join_endpoints(by_endpoint)
+    publish_tables(results, "train", {name: table for name, table in made.items() if name not in UNPUBLISHED})
     save_tables(tables, made)
     write_bytes(summary, "\n".join(lines).encode())
 
 
-def _tables(
-    settings: Evaluation, splits: list[Split], checkpoints: dict[str, list[Path]], others: dict[str, list[Path]]
-) -> dict[str, pd.DataFrame]:
-    rows: dict[str, Rows] = defaultdict(list)
-    for model, paths in checkpoints.items():
-        for split in splits:
-            models = FoldModels(split, paths)
-            for fold in range(len(split.folds)):
-                _add_fold(rows, settings, models, model, fold)
-            for stored in map(Arrays, others.get(model, [])):
-                logits = dict(zip(stored.metadata, stored["logits"][:, split.repeat]))
-                rows["predictions"] += _predictions(settings, models, model, logits)
-    tables = {name: pd.DataFrame(table_rows) for name, table_rows in rows.items() if table_rows}
-    tables["predictions"] = tables["predictions"].sort_values(["model", "repeat", "slide_id"], ignore_index=True)
-    tables["metrics"] = metrics_table(
-        tables["predictions"], splits[0].classes, str(settings.positive), seed=settings.seed
-    )
-    return tables
+class _Endpoint:
+    def __init__(self, settings: EndpointEvaluation, folds: list[Path]) -> None:
+        self.settings, self.statistics = settings, statistics_for(settings.record)
+        self.splits, self.models = settings.trained.splits(folds), list(settings.trained.models)
+        self.outputs: dict[str, list[list[FoldOutput]]] = {}
+        """By model or baseline, repeat and fold."""
+        self.parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
+        cells = [(case.patient_id, settings.cells[case.slide_id]) for case in settings.cases]
+        self.columns = patient_columns(cells, list(dict.fromkeys([*settings.covariates, *settings.subgroups])))
 
+    def _add(self, name: str, rows: Any, **first: Any) -> None:
+        table = pd.DataFrame(rows)
+        if len(table):
+            self.parts[name].append(table.assign(**first)[list(dict.fromkeys([*first, *table.columns]))])
 
-def _predictions(settings: Evaluation, models: FoldModels, model: str, logits: Mapping[str, Sequence[float]]) -> Rows:
-    split, rows = models.split, []
-    patients = pd.DataFrame([member.model_dump() for member in split.slides.values()]).drop_duplicates()
-    counts = pd.crosstab(patients["fold"], patients["label"])[split.classes].to_numpy()
-    for slide, slide_logits in logits.items():
-        case = settings.by_id[slide]
-        folds = models.folds_for(case)
-        probabilities = softmax(np.asarray(slide_logits, float))
-        seen = counts.sum(axis=0) - (counts[folds[0]] if case.follows else 0)
-        rows.append(
-            {
-                "model": model,
-                "slide_id": slide,
-                "patient_id": case.patient_id,
-                "fold": split.folds[folds[0]] if case.follows else None,
-                "label": case.label,
-                **dict(zip(probability_columns(split.classes), probabilities)),
-                "cohort": case.cohort,
-                "repeat": split.repeat,
-                **dict(zip(calibrated_columns(split.classes), at_prevalence(probabilities, seen))),
-            }
-        )
-    return rows
+    def add_model(self, model: str, checkpoints: list[Path], others: list[Path]) -> None:
+        self.outputs[model], metric = [], self.statistics.metric
+        for split in self.splits:
+            models, outputs = FoldModels(split, checkpoints), []
+            for fold, (path, record) in enumerate(zip(models.paths, models.records)):
+                logits = dict[str, Any](record["test_logits"])
+                for stored in map(Arrays, others):
+                    logits |= read_outputs(stored, (self.settings.endpoint, model, split.repeat))[fold].logits
+                outputs.append(FoldOutput(logits, record["validation_logits"], record["scale"]))
+                names = {"model": model, "repeat": split.repeat, "fold": split.folds[fold]}
+                notes: dict[str, Any] = {
+                    "refitted": record["refitted"],
+                    "linear_path": record["linear_penalty"] is not None,
+                }
+                if "prototypes" in record:
+                    notes |= {"prototypes_kept": sum(prototype["kept"] for prototype in record["prototypes"])}
+                    for when, scores in (("before", record["before_pruning"]), ("after", record["network_validation"])):
+                        notes |= {f"validation_{metric}_{when}_pruning": scores[f"validation_{metric}"]}
+                checkpoint = "/".join(path.parts[-3:])
+                self._add("training", [record["validation"] | notes | {"checkpoint": checkpoint}], **names)
+                self._add("learning_curves", record["history"], **names)
+                self._add("search", record["search"] if len(record["search"]) > 1 else [], **names)
+            self.outputs[model].append(outputs)
 
+    def add_baselines(self, stored: Arrays) -> None:
+        for name in (MEAN_FEATURES, *([COVARIATES] if self.settings.covariates else [])):
+            self.outputs[name] = [
+                read_outputs(stored, (self.settings.endpoint, name, split.repeat)) for split in self.splits
+            ]
+        for model in self.models if self.settings.covariates else []:
+            self.outputs[with_covariates(model)] = [
+                [stacked(one, other, split) for one, other in zip(covariates, outputs)]
+                for split, covariates, outputs in zip(self.splits, self.outputs[COVARIATES], self.outputs[model])
+            ]
 
-def _add_fold(rows: dict[str, Rows], settings: Evaluation, models: FoldModels, model: str, fold: int) -> None:
-    record, split = models.records[fold], models.split
-    predictions = _predictions(settings, models, model, record["test_logits"])
-    names = {"model": model, "repeat": split.repeat, "fold": split.folds[fold]}
-    scores = {
-        **fold_scores(pd.DataFrame(predictions), split.classes),
-        **record["validation"],
-        "refitted": record["refitted"],
-    }
-    if "prototypes" in record:
-        scores["prototypes_kept"] = sum(prototype["kept"] for prototype in record["prototypes"])
-        scores["validation_auroc_before_pruning"] = record["before_pruning"]["validation_auroc"]
-    rows["predictions"] += predictions
-    rows["folds"].append(names | scores)
-    rows["learning_curves"] += [names | epoch for epoch in record["history"]]
-    if len(record["search"]) > 1:
-        rows["search"] += [names | candidate for candidate in record["search"]]
+    def tables(self) -> dict[str, pd.DataFrame]:
+        statistics, patients = self.statistics, {}
+        for name, repeats in self.outputs.items():
+            slides = pd.concat(
+                prediction_table(statistics, self.settings.by_id, split, outputs)
+                for split, outputs in zip(self.splits, repeats)
+            )
+            patients[name] = statistics.per_patient(slides)
+            if name in self.models:
+                self._add("predictions", slides.drop(columns="threshold"), model=name)
+                self._add("calls", self._calls(patients[name]), model=name)
+                self._add("test", self._fold_scores(patients[name]), model=name)
+            elif name in (MEAN_FEATURES, COVARIATES):
+                self._add("baseline_predictions", slides.drop(columns="threshold"), model=name)
+        known = {name: statistics.with_target(rows) for name, rows in patients.items()}
+        for cohort in sorted(set(known[MEAN_FEATURES]["cohort"].fillna(""))):
+            self._score(
+                cohort or None, {name: rows[rows["cohort"].fillna("") == cohort] for name, rows in known.items()}
+            )
+        sites = {slide: cells.get("site") for slide, cells in self.settings.cells.items()}
+        auroc, warning = site_check(self.splits[0], sites, grouped_by_site=self.settings.grouped_by_site)
+        self._add("sites", [{"auroc": auroc, "warning": warning}] if auroc is not None else [])
 
+        tables = {name: stack(parts) for name, parts in self.parts.items()}
+        tables["folds"] = tables.pop("test").merge(tables.pop("training"), on=["model", "repeat", "fold"])
+        tables["predictions"] = tables["predictions"].sort_values(["model", "repeat", "slide_id"], ignore_index=True)
+        tables["metrics"] = tables["metrics"][list(dict.fromkeys([*METRIC_COLUMNS, *tables["metrics"]]))]
+        return tables
 
-def _headline(row: Any) -> str:
-    whom = f'patients of "{row.cohort}"' if pd.notna(row.cohort) else "held-out patients"
-    if pd.isna(row.value):
-        return f"{title_of(row.model)}: no AUROC, as the {row.patients} {whom} are all of one class."
-    interval = f"95 % CI {row.low:.2f} to {row.high:.2f}"
-    return f"{title_of(row.model)}: AUROC {row.value:.2f} ({interval}) on {row.patients:,} {whom}."
+    def _calls(self, patients: pd.DataFrame) -> pd.DataFrame:
+        """A patient's slides without a target get a row only if the patient has no others."""
+        known = self.statistics.with_target(patients)
+        rows = patients[patients.index.isin(known.index) | ~patients["patient_id"].isin(known["patient_id"])]
+        return rows.assign(call=self.statistics.calls(rows))
+
+    def _fold_scores(self, patients: pd.DataFrame) -> Iterator[dict[str, Any]]:
+        statistics = self.statistics
+        for (repeat, fold), rows in statistics.with_target(patients).groupby(["repeat", "fold"]):
+            score = statistics.figure(rows, np.ones((1, len(rows))))[0]
+            scores = {f"test_{statistics.metric}": score, "threshold": rows["threshold"].iloc[0]}
+            yield {"repeat": repeat, "fold": fold} | statistics.counts(rows) | scores
+
+    def _score(self, cohort: str | None, patients: dict[str, pd.DataFrame]) -> None:
+        statistics, settings, cross_validated = self.statistics, self.settings, cohort is None
+        resamples = Resamples(patients[MEAN_FEATURES]["patient_id"], seed=settings.seed)
+        whom = {"cohort": cohort, "patients": len(resamples.patients)}
+        for name, rows in patients.items():
+            if name not in self.models:
+                estimate = statistics.estimate(rows, resamples, cross_validated=cross_validated)
+                self._add("baselines", [{"metric": statistics.metric} | estimate._asdict() | whom], model=name)
+                continue
+            metrics = statistics.metrics(rows, resamples, cross_validated=cross_validated)
+            self._add("metrics", [row | whom for row in metrics], model=name)
+            columns = self.columns[settings.subgroups]
+            groups = subgroup_figures(statistics, rows, columns, resamples, cross_validated=cross_validated)
+            self._add("subgroups", groups, model=name, cohort=cohort)
+            first, covariates = rows[rows["repeat"] == 0], self.columns[settings.covariates]
+            for table, made in statistics.further_tables(first, covariates, cross_validated=cross_validated).items():
+                self._add(table, made, model=name, cohort=cohort)
+            if cross_validated:
+                shown = statistics.beats_guessing(rows, resamples)
+                self._add("better_than_guessing", {"target": list(shown), "shown": list(shown.values())}, model=name)
+        pairs = [*combinations(self.models, 2), *product(self.models, [MEAN_FEATURES])]
+        pairs += [(with_covariates(model), COVARIATES) for model in self.models if settings.covariates]
+        compared = paired_comparisons(statistics, patients, pairs, resamples, cross_validated=cross_validated)
+        self._add("comparisons", compared, cohort=cohort)
+
+    def summary(self, tables: dict[str, pd.DataFrame]) -> Iterator[str]:
+        title, metrics = self.statistics.title, tables["metrics"]
+        for row in metrics[metrics["metric"] == self.statistics.metric].itertuples():
+            whom = f'patients of "{row.cohort}"' if pd.notna(row.cohort) else "held-out patients"
+            if pd.isna(row.value):
+                yield f"{title_of(row.model)}: no {title}, as the {row.patients} {whom} {self.statistics.undefined}."
+            else:
+                interval = f"95 % CI {row.low:.2f} to {row.high:.2f}"
+                yield f"{title_of(row.model)}: {title} {row.value:.2f} ({interval}) on {row.patients:,} {whom}."
+        if "sites" in tables:
+            yield from tables["sites"]["warning"].dropna()

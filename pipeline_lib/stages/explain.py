@@ -37,6 +37,10 @@ def _instances(settings: ExplainStep, manifest: Manifest, model: MILModel, slide
     return BagSource(manifest, model.settings, settings.patch_size).instances(slide)
 
 
+def _shard(settings: ExplainStep, manifest: Manifest, shard: int) -> list[str]:
+    return [slide for slide in manifest.shard(shard, settings.shards) if slide in settings.by_id]
+
+
 def score_sub_bags(
     *,
     settings: Scoring,
@@ -56,7 +60,7 @@ def score_sub_bags(
         raise StudyError(f"config, concepts.{name}: {error}") from None
     scored, probes = {}, {}
     probed = set(sorted(folds.slides, key=lambda slide: seed_of(settings.seed, slide))[:MOST_PROBED_SLIDES])
-    for slide in with_progress(manifest.shard(shard, settings.shards), f"Sub-bags of {model} on {name}"):
+    for slide in with_progress(_shard(settings, manifest, shard), f"Sub-bags of {model} on {name}"):
         ensemble = models.for_slide(settings.by_id[slide])
         instances = _instances(settings, manifest, ensemble[0], slide)
         members = [(member, tokens_of(member, instances)) for member in ensemble]
@@ -83,7 +87,7 @@ def draw_heatmaps(
 ) -> None:
     models, target = FoldModels(folds, checkpoints, choose_device(device)), folds.classes.index(str(settings.positive))
     left_to_test = len(range(shard, settings.explain.faithfulness_slides, settings.shards))
-    shuffled = sorted(manifest.shard(shard, settings.shards), key=lambda slide: seed_of(settings.seed, slide))
+    shuffled = sorted(_shard(settings, manifest, shard), key=lambda slide: seed_of(settings.seed, slide))
     drawn = {}
     for slide in with_progress(shuffled, "Heatmaps"):
         case = settings.by_id[slide]
@@ -98,10 +102,11 @@ def draw_heatmaps(
             for_call = scoring.ensemble_relevance(members, call)
         arrays = {"relevance": relevance, "counterfactual": counterfactual(members, for_call, call)}
         first, tokens = members[0]
-        if isinstance(first, ProtoMIL):
-            arrays |= prototype_matrix(first, instances, tokens)
+        if isinstance(first.network, ProtoMIL):
+            arrays |= prototype_matrix(first.network, instances, first.network_tokens(tokens))
+            arrays["rest"] = first.pool(tokens[None])[0].cpu().numpy() - arrays["split"].sum(axis=0)
         # As in xMIL, dropping is scored on correctly classified slides.
-        if left_to_test and case.cross_validated and case.label == settings.positive and call == target:
+        if left_to_test and case.cross_validated and folds.slides[slide].label == settings.positive and call == target:
             curves = faithfulness(first, tokens, target, seed=seed_of(slide))
             arrays |= {f"{DROPPING}{order}": curve for order, curve in curves.items()}
             left_to_test -= 1

@@ -9,23 +9,14 @@ import pandas as pd
 from pipeline_lib.concepts.maps import NONE, ConceptMap
 from pipeline_lib.explain.headline_tables import NO_FOLD, ExplainedSlides, headline_rows
 from pipeline_lib.explain.stored import StoredHeatmaps, StoredScores
-from pipeline_lib.metrics.intervals import auroc_estimate
-from pipeline_lib.steps.analysis import Explaining
+from pipeline_lib.steps.analysis import EndpointExplaining
 from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.steps.training import Split
 from pipeline_lib.tables.writing import Rows
 
-ENDPOINT = "label"
-
-
-def beats_guessing(predictions: pd.DataFrame, model: str, classes: list[str], target: str) -> bool:
-    """Whether the interval of the class's AUROC against the rest, on held-out patients, lies above 0.5."""
-    held_out = predictions[(predictions["model"] == model) & predictions["cohort"].isna()]
-    return auroc_estimate(held_out, classes, [classes.index(target)]).low > 0.5
-
 
 def headlines(
-    settings: Explaining,
+    settings: EndpointExplaining,
     manifest: Manifest,
     split: Split,
     concepts: ConceptMap,
@@ -59,10 +50,10 @@ def headlines(
 
 
 def counterfactual_rows(
-    manifest: Manifest, classes: list[str], heatmaps: StoredHeatmaps, maps: Mapping[str, ConceptMap]
+    slides: list[str], manifest: Manifest, classes: list[str], heatmaps: StoredHeatmaps, maps: Mapping[str, ConceptMap]
 ) -> Rows:
     rows = []
-    for slide in manifest.usable:
+    for slide in slides:
         removed, record = heatmaps.counterfactual(slide), manifest.slides[slide]
         row: dict[str, object] = {"slide_id": slide, "call": classes[heatmaps.call(slide)], "found": bool(len(removed))}
         if len(removed):

@@ -36,8 +36,7 @@ class FoldModels:
                 raise self._leak(member.fold, member.patient_id, slide)
 
     def folds_for(self, case: Case) -> list[int]:
-        """The fold that held the slide's patient out or, if none was trained on them, all folds."""
-        folds = [self.split.slides[case.follows].fold] if case.follows else list(range(len(self.paths)))
+        folds = self.split.folds_for(case)
         for fold in folds:
             self.require_unseen(fold, case)
         return folds
@@ -52,8 +51,11 @@ class FoldModels:
             f' "{slide}". {REMEDY}'
         )
 
+    def model(self, fold: int) -> "MILModel":
+        """Ask it only about the slides for which `folds_for` names this fold."""
+        if fold not in self._models:
+            self._models[fold] = load_model(self.paths[fold], self.device)
+        return self._models[fold]
+
     def for_slide(self, case: Case) -> list["MILModel"]:
-        for fold in (folds := self.folds_for(case)):
-            if fold not in self._models:
-                self._models[fold] = load_model(self.paths[fold], self.device)
-        return [self._models[fold] for fold in folds]
+        return [self.model(fold) for fold in self.folds_for(case)]

@@ -16,17 +16,26 @@ from pipeline_lib.explain.model_tables import dropping_tables, prototype_rows
 from pipeline_lib.explain.queries import QuerySpace
 from pipeline_lib.explain.stored import StoredHeatmaps, StoredScores, write_vectors
 from pipeline_lib.explain.tables import concept_effects, pair_effects, sub_bag_rows
-from pipeline_lib.stages.headlines import ENDPOINT, beats_guessing, counterfactual_rows, headlines
+from pipeline_lib.stages.headlines import counterfactual_rows, headlines
 from pipeline_lib.stages.held_out import FoldModels
-from pipeline_lib.steps.analysis import Explaining, ExplainStep
-from pipeline_lib.steps.inputs import by_name, by_pair, by_undigested_name
+from pipeline_lib.steps.analysis import EndpointExplaining, Explaining, ExplainStep
+from pipeline_lib.steps.inputs import in_folder
 from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.steps.training import Split
 from pipeline_lib.storage.files import read_json
 from pipeline_lib.study.errors import listing, refuse, suggestion
 from pipeline_lib.study.settings.analysis import ExplainSettings
+from pipeline_lib.study.settings.endpoints import qualified
 from pipeline_lib.tables.values import among
-from pipeline_lib.tables.writing import Rows, Tables, load_tables, publish_tables, save_tables
+from pipeline_lib.tables.writing import (
+    Rows,
+    Tables,
+    join_endpoints,
+    load_tables,
+    of_endpoint,
+    publish_tables,
+    save_tables,
+)
 
 COHORT_RULE_COLUMNS = [
     *("model", "map", "label", "rule", "mean_score", "low", "high"),
@@ -41,7 +50,7 @@ def find_rules(
     settings: Explaining,
     manifest: Manifest,
     trained: Path,
-    folds: Split | None,
+    folds: list[Path],
     checkpoints: list[Path],
     concepts: list[Path],
     scores: list[Path],
@@ -53,47 +62,78 @@ def find_rules(
 ) -> None:
     if settings.left_out:
         logging.warning("explain is left out: %s. The models are trained and scored as usual.", settings.left_out)
-        empty = pd.DataFrame(columns=["model", "map", "rule"])
+        empty = pd.DataFrame(columns=["endpoint", "model", "map", "rule"])
         publish_tables(results, "explain", dict.fromkeys(("headlines", "rules", "cohort_rules"), empty))
-    if folds is None:  # there is no model to explain
+    if not settings.endpoints:
         write_vectors(vectors, {}, {})
         save_tables(tables, {})
         return
-    maps = read_maps(concepts)
-    spaces = _query_spaces(settings.explain, maps)
-    rows: dict[str, Rows] = defaultdict(list)
-    symbolic, predictions = {}, load_tables(trained)["predictions"]
-    stored_heatmaps = {model: StoredHeatmaps(shards) for model, shards in by_name(heatmaps).items()}
-    for (model, name), shards in by_pair(scores).items():
-        stored = StoredScores(shards)
-        pair_rows, symbolic[model, name] = _explain_slides(settings, folds, stored, spaces[name])
-        better = {target: beats_guessing(predictions, model, folds.classes, target) for target in settings.targets}
-        pair_rows |= headlines(settings, manifest, folds, maps[name], stored, stored_heatmaps[model], better)
-        (audit,) = by_pair(verdicts)[model, name]
-        pair_rows |= read_json(audit)
-        if not better[str(settings.positive)]:  # a model that has learnt nothing has learnt no shortcut
-            pair_rows["shortcuts"] = [row | {"verdict": NO_EVIDENCE} for row in pair_rows["shortcuts"]]
-        for table, table_rows in pair_rows.items():
-            rows[table] += [{"model": model, "map": name} | row for row in table_rows]
-    for model, paths in by_undigested_name(checkpoints).items():
-        removals = counterfactual_rows(manifest, folds.classes, stored_heatmaps[model], maps)
-        rows["counterfactuals"] += [{"model": model} | row for row in removals]
-        for fold, record in zip(folds.folds, FoldModels(folds, paths).records):
-            rows["prototypes"] += [{"model": model, "fold": fold} | row for row in prototype_rows(record, maps)]
-
-    made = {table: pd.DataFrame(table_rows) for table, table_rows in rows.items()}
-    made["model_agreement"] = model_agreement(made["rules"], symbolic)
-    made |= dropping_tables(stored_heatmaps)
-    made["headlines"].insert(0, "endpoint", ENDPOINT)
-    if rows["concept_effects"]:
-        labels = {slide: member.label for slide, member in folds.slides.items()}
-        made["concept_summary"] = concept_summary(made["concept_effects"], labels)
-    made = {name: table for name, table in made.items() if len(table)}
-    made["cohort_rules"] = pd.DataFrame(rows["cohort_rules"], columns=COHORT_RULE_COLUMNS)
-
-    publish_tables(results, "explain", made | dict(_vector_tables(settings, symbolic, spaces)))
+    maps, evaluated = read_maps(concepts), load_tables(trained)
+    spaces = _query_spaces(settings.parts[0].explain, maps)
+    by_endpoint, symbolic, vector_tables = {}, dict[tuple[str, str, str], np.ndarray](), dict[str, pd.DataFrame]()
+    for endpoint, part in settings.endpoints.items():
+        (split,) = part.trained.splits(folds)
+        explained = _Endpoint(part, manifest, split, maps, of_endpoint(evaluated, endpoint)["better_than_guessing"])
+        for model, paths in part.trained.checkpoints(checkpoints).items():
+            explained.add_model(model, paths, StoredHeatmaps(in_folder(heatmaps, endpoint, model)))
+            for name in part.maps:
+                (audit,) = in_folder(verdicts, endpoint, model, name)
+                stored = StoredScores(in_folder(scores, endpoint, model, name))
+                explained.add_pair(model, name, stored, spaces[name], read_json(audit))
+        by_endpoint[endpoint] = explained.tables()
+        symbolic |= {(endpoint, *pair): values for pair, values in explained.symbolic.items()}
+        vector_tables |= _vector_tables(part, explained.symbolic, spaces)
+    made = join_endpoints(by_endpoint)
+    publish_tables(results, "explain", made | vector_tables)
     save_tables(tables, {name: table for name, table in made.items() if name not in PER_SUB_BAG})
     write_vectors(vectors, symbolic, spaces)
+
+
+class _Endpoint:
+    def __init__(
+        self,
+        settings: EndpointExplaining,
+        manifest: Manifest,
+        split: Split,
+        maps: dict[str, ConceptMap],
+        better_than_guessing: pd.DataFrame,
+    ) -> None:
+        self.settings, self.manifest, self.split, self.maps = settings, manifest, split, maps
+        self.better_than_guessing = better_than_guessing.set_index(["model", "target"])["shown"]
+        self.rows: dict[str, Rows] = defaultdict(list)
+        self.symbolic: dict[tuple[str, str], np.ndarray] = {}
+        self.heatmaps: dict[str, StoredHeatmaps] = {}
+
+    def add_model(self, model: str, checkpoints: list[Path], heatmaps: StoredHeatmaps) -> None:
+        split, self.heatmaps[model] = self.split, heatmaps
+        removals = counterfactual_rows(list(self.settings.by_id), self.manifest, split.classes, heatmaps, self.maps)
+        self.rows["counterfactuals"] += [{"model": model} | row for row in removals]
+        for fold, record in zip(split.folds, FoldModels(split, checkpoints).records):
+            self.rows["prototypes"] += [
+                {"model": model, "fold": fold} | row for row in prototype_rows(record, self.maps)
+            ]
+
+    def add_pair(
+        self, model: str, name: str, scores: StoredScores, queries: QuerySpace, audit: dict[str, Rows]
+    ) -> None:
+        settings, split = self.settings, self.split
+        rows, self.symbolic[model, name] = _explain_slides(settings, split, scores, queries)
+        better = {target: bool(self.better_than_guessing[model, target]) for target in settings.targets}
+        rows |= headlines(settings, self.manifest, split, self.maps[name], scores, self.heatmaps[model], better) | audit
+        if not better[str(settings.positive)]:  # a model that has learnt nothing has learnt no shortcut
+            rows["shortcuts"] = [row | {"verdict": NO_EVIDENCE} for row in rows["shortcuts"]]
+        for table, table_rows in rows.items():
+            self.rows[table] += [{"model": model, "map": name} | row for row in table_rows]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        made = {table: pd.DataFrame(rows) for table, rows in self.rows.items()}
+        made["model_agreement"] = model_agreement(made["rules"], self.symbolic)
+        made |= dropping_tables(self.heatmaps)
+        if self.rows["concept_effects"]:
+            labels = {slide: member.label for slide, member in self.split.slides.items()}
+            made["concept_summary"] = concept_summary(made["concept_effects"], labels)
+        made = {name: table for name, table in made.items() if len(table)}
+        return made | {"cohort_rules": pd.DataFrame(self.rows["cohort_rules"], columns=COHORT_RULE_COLUMNS)}
 
 
 def _query_spaces(explain: ExplainSettings, maps: dict[str, ConceptMap]) -> dict[str, QuerySpace]:
@@ -168,5 +208,7 @@ def _vector_tables(
     tables = {}
     for (model, name), vectors in symbolic.items():
         table = pd.DataFrame(vectors.round(6), slides, spaces[name].names)
-        tables[f"symbolic_vectors.{model}.{name}"] = table.reset_index(allow_duplicates=True)
+        tables[f"symbolic_vectors.{qualified(settings.endpoint, model)}.{name}"] = table.reset_index(
+            allow_duplicates=True
+        )
     return tables

@@ -1,20 +1,17 @@
 """The steps of `train` that run models."""
 
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from pipeline_lib.explain.scoring import ensemble_logits
 from pipeline_lib.features.device import choose_device, device_for_job
 from pipeline_lib.models.protomil import ProtoMIL
 from pipeline_lib.stages.bags import BagSource, bag_members
+from pipeline_lib.stages.fold_outputs import FoldOutput, write_outputs
 from pipeline_lib.stages.held_out import FoldModels
 from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.steps.training import Prediction, Split, Training
-from pipeline_lib.storage.arrays import write_arrays
 from pipeline_lib.storage.files import remove, seed_of
 from pipeline_lib.training.bags import Bag, held_in_memory
 from pipeline_lib.training.checkpoints import PatchSource, Prototype, save_checkpoint
@@ -37,7 +34,7 @@ def train_fold(
     for role in ROLES:
         patients = {slide: folds.slides[slide].patient_id for slide in slides[role]}
         members[role] = bag_members(patients, patient_bags=settings.patient_bags)
-        bags[role] = [source.bag(bag, folds.classes.index(folds.slides[bag[0]].label)) for bag in members[role]]
+        bags[role] = [source.bag(bag, folds.slides[bag[0]].target) for bag in members[role]]
 
     held = held_in_memory(bags["training"] + bags["validation"], MEMORY_FOR_BAGS)
     training, validation = held[: len(bags["training"])], held[len(bags["training"]) :]
@@ -46,6 +43,7 @@ def train_fold(
         settings.model,
         training,
         validation,
+        kind=folds.kind,
         refit=settings.refit,
         seed=seed,
         device=device_for_job(device),
@@ -59,13 +57,18 @@ def train_fold(
         "features": manifest.features,
         "split": folds.checksum,
         "slides": slides,
-        "test_logits": {slide: logits for logits, bag in zip(test_logits, members["test"]) for slide in bag},
+        "test_logits": _by_slide(members["test"], test_logits),
+        "validation_logits": _by_slide(members["validation"], fitted.record["validation_logits"]),
     }
-    if isinstance(fitted.model, ProtoMIL):
+    if isinstance(network := fitted.model.network, ProtoMIL):
         learnt_from = members["training"] + members["validation"]
-        record["prototypes"] = _prototypes(fitted.model, record.pop("neighbours"), learnt_from, manifest, folds.classes)
+        record["prototypes"] = _prototypes(network, record.pop("neighbours"), learnt_from, manifest, folds.classes)
     save_checkpoint(checkpoint, fitted.model, record)
     remove(resume)
+
+
+def _by_slide(members: list[list[str]], logits: np.ndarray) -> dict[str, np.ndarray]:
+    return {slide: bag_logits for bag, bag_logits in zip(members, logits) for slide in bag}
 
 
 def _prototypes(
@@ -98,18 +101,13 @@ def predict_others(
     """Slides without a label, and external cohorts."""
     patients = {case.slide_id: case.patient_id for case in settings.cases if not case.cross_validated}
     members = bag_members(patients, patient_bags=settings.patient_bags)
-    by_slide = defaultdict(list)
+    (model,), outputs = settings.trained.models, {}
     for split in map(Split.read, folds):
-        models = FoldModels(split, checkpoints, choose_device(device))
-        bags_by_folds = defaultdict(list)
-        for bag in members:
-            bags_by_folds[tuple(models.folds_for(settings.by_id[bag[0]]))].append(bag)
-        for group in bags_by_folds.values():
-            ensemble = models.for_slide(settings.by_id[group[0][0]])
-            source = BagSource(manifest, ensemble[0].settings, settings.patch_size)
-            bags = [source.bag(bag) for bag in group]
-            mean = ensemble_logits([torch.from_numpy(predict(member, bags)) for member in ensemble])
-            for bag, bag_logits in zip(group, mean.numpy()):
-                for slide in bag:
-                    by_slide[slide].append(bag_logits)
-    write_arrays(logits, {"logits": np.array(list(by_slide.values()))}, list(by_slide))
+        models, of_folds = FoldModels(split, checkpoints, choose_device(device)), []
+        for fold, record in enumerate(models.records):
+            asked = [bag for bag in members if fold in models.folds_for(settings.by_id[bag[0]])]
+            source = BagSource(manifest, models.model(fold).settings, settings.patch_size)
+            predicted = predict(models.model(fold), [source.bag(bag) for bag in asked])
+            of_folds.append(FoldOutput(_by_slide(asked, predicted), {}, record["scale"]))
+        outputs[settings.endpoint, model, split.repeat] = of_folds
+    write_outputs(logits, outputs)

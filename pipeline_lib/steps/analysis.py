@@ -5,9 +5,10 @@ from typing import ClassVar
 
 from pipeline_lib.steps.base import AFTER_EXPLAIN, Step
 from pipeline_lib.steps.concepts import MapsStep
-from pipeline_lib.steps.training import ModelsStep
+from pipeline_lib.steps.training import EachEndpoint, EndpointRecord, ModelsStep, Target
 from pipeline_lib.storage.records import Record
 from pipeline_lib.study.settings.analysis import CohortSettings, ExplainSettings, ReportSettings
+from pipeline_lib.study.settings.base import Selection
 from pipeline_lib.study.settings.concepts import AnyMap
 from pipeline_lib.study.settings.slides import FeatureSettings, TileSettings
 from pipeline_lib.study.settings.training import TrainSettings
@@ -19,8 +20,6 @@ class ExplainStep(ModelsStep, MapsStep):
     explain: ExplainSettings
     positive: str | None
     seed: int
-    left_out: str = ""
-    """Why trained models are not explained."""
     version: int = 4
 
     outdates: ClassVar[tuple[str, ...]] = AFTER_EXPLAIN
@@ -28,16 +27,23 @@ class ExplainStep(ModelsStep, MapsStep):
     @property
     def pairs(self) -> list[tuple[str, str]]:
         """Each model with each map."""
-        return [(model, name) for model in self.trained.models for name in self.maps if not self.left_out]
+        return [(model, name) for model in self.trained.models for name in self.maps]
 
 
 class Scoring(ExplainStep):
     forced_by = frozenset({"explain"})
 
 
-class Explaining(ExplainStep):
+class EndpointExplaining(ExplainStep):
     targets: list[str]
     """The classes that get a headline."""
+
+
+class Explaining(EachEndpoint[EndpointExplaining], MapsStep):
+    left_out: str
+    """Why trained models are not explained."""
+
+    outdates = AFTER_EXPLAIN
 
 
 class Patient(Record):
@@ -45,7 +51,7 @@ class Patient(Record):
 
     slide_id: str
     patient_id: str
-    label: str | None
+    target: Target | None
     site: str | None
     cohort: str | None
     time: float | None
@@ -53,47 +59,70 @@ class Patient(Record):
     covariates: dict[str, str]
 
 
-class CohortStep(Step):
+class EndpointCohort(Step):
+    record: EndpointRecord
     cohort: CohortSettings
     patients: list[Patient]
     pairs: list[tuple[str, str]]
-    positive: str | None
     has_survival: bool
     seed: int
 
+
+class CohortStep(EachEndpoint[EndpointCohort]):
     outdates = ("cohort", "report")
 
 
-class Views(ExplainStep):
+class EndpointViews(ExplainStep):
     classes: list[str]
     folds: list[str]
+
+
+class Views(EachEndpoint[EndpointViews], MapsStep):
     geojson: bool
 
     outdates = ("views", "report")
     forced_by = frozenset({"report"})
 
 
-class Reporting(ExplainStep):
+class EndpointReport(ExplainStep):
+    left_out: str
+    record: EndpointRecord
+    covariates: list[str]
+    folds: list[str]
+    given_folds: bool
+    targets: dict[str, Target | None]
+    """Of every slide that takes part, usable or not."""
+
+    @property
+    def models(self) -> list[str]:
+        return list(self.trained.models)
+
+    @property
+    def classes(self) -> list[str]:
+        return self.record.classes
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        return [] if self.left_out else super().pairs
+
+
+class Reporting(EachEndpoint[EndpointReport], MapsStep):
     """The methods paragraph describes the whole study, so this step gets every section that shapes a result."""
 
+    left_out: str
+    seed: int
     tiles: TileSettings
     features: FeatureSettings
     concepts: dict[str, AnyMap]
     train: TrainSettings
+    explain: ExplainSettings
     cohort: CohortSettings
     report: ReportSettings
-    classes: list[str]
-    folds: list[str]
-    labels: dict[str, str | None]
-    """Of every slide on the sheet."""
-    given_folds: bool
+    include: Selection
+    exclude: Selection
     given_outlines: bool
     notes: list[str]
     logs: dict[str, list[Path]]
     """The folders of each stage's logs, which hold its jobs' times."""
 
     outdates = ("report",)
-
-    @property
-    def models(self) -> list[str]:
-        return list(self.trained.models)

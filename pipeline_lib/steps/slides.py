@@ -6,7 +6,6 @@ from pipeline_lib.features.folder import FeatureFolder
 from pipeline_lib.steps.base import EVERYTHING, FEATURE_RULES, InputFile, Step
 from pipeline_lib.steps.training import Splitting
 from pipeline_lib.storage.records import Record
-from pipeline_lib.study.samples import Sample
 from pipeline_lib.study.settings.concepts import AnnotationMap
 from pipeline_lib.study.settings.slides import FeatureSettings, TileSettings
 
@@ -43,11 +42,11 @@ class BatchedStep(Step):
 
 
 class Labels(Record):
-    """What `check` says about the labels."""
+    """What `check` says about one endpoint."""
 
-    samples: list[Sample]
+    description: list[str]
     splitting: Splitting
-    positive: str
+    sites: dict[str, str | None]
     grouped_by_site: bool
 
 
@@ -66,7 +65,7 @@ class Check(BatchedStep):
     queries: list[str] = []
     colour_profiles: dict[str, str] = {}
     """Of the slides that are already tiled."""
-    labels: Labels | None = None
+    labels: list[Labels] = []
 
 
 class Checksums(BatchedStep):

@@ -1,18 +1,39 @@
 """Settings of the steps of `train`, and the split that they store."""
 
+from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
+from typing import Generic, TypeVar
 
 from pipeline_lib.steps.base import AFTER_TRAIN, FEATURE_RULES, Step
+from pipeline_lib.steps.inputs import in_folder
 from pipeline_lib.storage.files import digest
 from pipeline_lib.storage.records import Record
+from pipeline_lib.study.settings.endpoints import AnyEndpoint
 from pipeline_lib.study.settings.training import AnyModel
+
+MEAN_FEATURES, COVARIATES = "mean features", "covariates alone"
+"""The baselines. No model's name can hold a space."""
+Target = tuple[float, ...]
+"""The number of a class, a time and an event, or a number."""
+
+
+def with_covariates(model: str) -> str:
+    return f"covariates + {model}"
+
+
+class EndpointRecord(Record):
+    settings: AnyEndpoint
+    classes: list[str]
+    """Of a risk or a number: low and high."""
+    positive: str
 
 
 class LabelledSlide(Record):
     slide_id: str
     key: str
     patient_id: str
-    label: str
+    target: Target
     group: str
     """Slides of one group share a fold: those of a patient or a site, and copies of a file."""
     fold: str | None
@@ -20,6 +41,7 @@ class LabelledSlide(Record):
 
 
 class Splitting(Step):
+    kind: str
     slides: list[LabelledSlide]
     classes: list[str]
     folds: list[str]
@@ -29,6 +51,8 @@ class Splitting(Step):
 class SplitSlide(Record):
     patient_id: str
     label: str
+    """Its class. An early event, or a value above the mean, counts as high."""
+    target: Target
     fold: int
 
 
@@ -36,6 +60,7 @@ class Split(Record):
     """The fold of each cross-validated slide, in one repeat."""
 
     repeat: int
+    kind: str
     classes: list[str]
     folds: list[str]
     slides: dict[str, SplitSlide]
@@ -43,6 +68,10 @@ class Split(Record):
     @cached_property
     def checksum(self) -> str:
         return digest(self)
+
+    def folds_for(self, case: "Case") -> list[int]:
+        """The fold that held the slide's patient out or, if none was trained on them, all folds."""
+        return [self.slides[case.follows].fold] if case.follows else list(range(len(self.folds)))
 
 
 class Training(Step):
@@ -52,7 +81,7 @@ class Training(Step):
     patient_bags: bool
     patch_size: int
     seed: int
-    version: int = 2
+    version: int = 3
 
     forced_by = FEATURE_RULES | {"split", "train", "train_fold"}
 
@@ -63,6 +92,7 @@ class Case(Record):
     slide_id: str
     patient_id: str
     label: str | None
+    target: Target | None
     cohort: str | None
     follows: str | None
     """The cross-validated slide whose fold it shares: itself, or one of the same patient or file."""
@@ -81,10 +111,18 @@ class CrossValidation(Record):
     models: dict[str, str]
     """Each model's digest."""
 
+    def splits(self, paths: Iterable[Path]) -> list[Split]:
+        """Its own, from a rule's inputs."""
+        return [Split.read(path) for path in in_folder(paths, self.split)]
+
+    def checkpoints(self, paths: list[Path]) -> dict[str, list[Path]]:
+        return {model: in_folder(paths, f"{model}-{digest}") for model, digest in self.models.items()}
+
 
 class ModelsStep(Step):
-    """A step that uses trained models."""
+    """A step that uses the trained models of one endpoint, or that endpoint's part of a step."""
 
+    endpoint: str
     trained: CrossValidation
     cases: list[Case]
     patch_size: int
@@ -93,6 +131,23 @@ class ModelsStep(Step):
     def by_id(self) -> dict[str, Case]:
         return {case.slide_id: case for case in self.cases}
 
+    @property
+    def parts(self) -> list["ModelsStep"]:
+        return [self]
+
+
+Part = TypeVar("Part", bound=Step)
+
+
+class EachEndpoint(Step, Generic[Part]):
+    """A step that goes through all endpoints, as its tables hold them all."""
+
+    endpoints: dict[str, Part]
+
+    @property
+    def parts(self) -> list[Part]:
+        return list(self.endpoints.values())
+
 
 class Prediction(ModelsStep):
     patient_bags: bool
@@ -100,14 +155,31 @@ class Prediction(ModelsStep):
     outdates = AFTER_TRAIN
 
 
-class Evaluation(ModelsStep):
-    positive: str | None
-    sites: dict[str, str | None]
+class EndpointBaselines(ModelsStep):
+    covariates: list[str]
+    cells: dict[str, dict[str, str]]
+    """By slide and column."""
+    patient_bags: bool
+    refit: bool
+
+
+class Baselines(EachEndpoint[EndpointBaselines]):
+    outdates = AFTER_TRAIN
+
+
+class EndpointEvaluation(ModelsStep):
+    record: EndpointRecord
+    covariates: list[str]
+    subgroups: list[str]
+    cells: dict[str, dict[str, str]]
+    """By slide and column. They include the site."""
     grouped_by_site: bool
     seed: int
-
-    outdates = AFTER_TRAIN
 
     @property
     def has_others(self) -> bool:
         return not all(case.cross_validated for case in self.cases)
+
+
+class Evaluation(EachEndpoint[EndpointEvaluation]):
+    outdates = AFTER_TRAIN

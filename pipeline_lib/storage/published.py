@@ -14,7 +14,7 @@ from pipeline_lib.storage.files import to_json
 OUTDATED = "outdated"
 RESULTS_OF_A_STEP = (
     *("shard[0-9]*.*", "batch[0-9]*.*", "tables.json", "summary.txt", "vectors.npz"),
-    *("manifest.json", "ensemble.npz", "audit.json"),
+    *("manifest.json", "ensemble.npz", "baselines.npz", "audit.json"),
 )
 """What lies beside a step's settings, and holds only for them. Costly results have a folder for each digest instead."""
 

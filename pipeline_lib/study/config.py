@@ -10,10 +10,13 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from pipeline_lib.study.errors import StudyError, suggestion
 from pipeline_lib.study.settings.analysis import CohortSettings, ExplainSettings, ReportSettings
-from pipeline_lib.study.settings.base import Columns, Identifier, Names, Section
+from pipeline_lib.study.settings.base import Columns, Identifier, Names, Section, Selection, Text, as_list
 from pipeline_lib.study.settings.concepts import AnyMap, ClusterMap
+from pipeline_lib.study.settings.endpoints import DEFAULT_ENDPOINT, AnyEndpoint, ClassSettings, with_kind
 from pipeline_lib.study.settings.slides import COARSEST_MPP, FINEST_MPP, FeatureSettings, TileSettings
 from pipeline_lib.study.settings.training import TrainSettings
+
+MOST_ENDPOINTS = 100
 
 
 class Config(Section):
@@ -29,8 +32,20 @@ class Config(Section):
     """Further codes that mean "no value" in either table."""
     slide_mpp: float | None = Field(None, ge=FINEST_MPP, le=COARSEST_MPP)
     """Microns per pixel of the slides for which neither the file nor the sheet states them."""
-    positive: str | None = None
+    positive: Text | None = None
     """The class to explain. Default: the one whose name says so, such as HPV+ or high; else the last by name."""
+    endpoints: dict[Identifier, AnyEndpoint] = Field({}, max_length=MOST_ENDPOINTS)
+    """What to learn, by name. Default: the classes in the column `label`."""
+    include: Selection = {}
+    """Only the cases with one of these values in each of these columns take part in the study."""
+    exclude: Selection = {}
+    """Cases with any of these values take no part in it."""
+    external: dict[Text, Selection] = {}
+    """Column: the values that each make an external cohort, or cohorts by name with their values."""
+    covariates: Names | None = None
+    """Columns for a baseline without slides, and for adjusted hazard ratios. Default: those of `cohort.adjust`."""
+    subgroups: Names = []
+    """Columns by which performance is reported, beside `site`."""
     results: str = "results"
     """The folder for results."""
     seed: int = Field(0, ge=0)
@@ -51,10 +66,24 @@ class Config(Section):
     def _find_concepts_by_default(cls, maps: Any) -> Any:
         return maps or {"found": ClusterMap(source="clusters")}
 
-    @field_validator("positive", mode="before")
+    @field_validator("endpoints", mode="before")
     @classmethod
-    def _yaml_reads_yes_as_true(cls, value: Any) -> Any:
-        return str(value) if isinstance(value, bool) else value
+    def _keys_tell_the_kind(cls, endpoints: Any) -> Any:
+        if not isinstance(endpoints, dict):
+            return endpoints or {}
+        if len({str(name).casefold() for name in endpoints}) < len(endpoints):
+            raise ValueError("two names differ only in letter case")
+        return {name: with_kind(name, keys) for name, keys in endpoints.items()}
+
+    @field_validator("external", mode="before")
+    @classmethod
+    def _each_value_is_a_cohort(cls, columns: Any) -> Any:
+        if not isinstance(columns, dict):
+            return columns
+        return {
+            column: cohorts if isinstance(cohorts, dict) else {str(value): [value] for value in as_list(cohorts)}
+            for column, cohorts in columns.items()
+        }
 
     @model_validator(mode="after")
     def _maps_build_on_each_other(self) -> Self:
@@ -68,6 +97,25 @@ class Config(Section):
         except graphlib.CycleError as cycle:
             raise ValueError(f"the maps {' -> '.join(cycle.args[1])} build on each other") from None
         return self
+
+    @property
+    def all_endpoints(self) -> dict[str, AnyEndpoint]:
+        return self.endpoints or {DEFAULT_ENDPOINT: ClassSettings(label="label", positive=self.positive)}
+
+    def covariates_of(self, endpoint: str) -> list[str]:
+        choices = (self.all_endpoints[endpoint].covariates, self.covariates, self.cohort.adjust)
+        return list(dict.fromkeys(next(columns for columns in choices if columns is not None)))
+
+    def further_columns(self) -> dict[str, str]:
+        """The columns that settings name, beside the endpoints' own, each with the first stage that needs it."""
+        training = [*(self.covariates or []), *self.subgroups]
+        for own in self.endpoints.values():
+            training += [*own.include, *own.exclude, *(own.covariates or [])]
+        return (
+            dict.fromkeys([*self.cohort.adjust, *self.cohort.compare], "cohort")
+            | dict.fromkeys(training, "train")
+            | dict.fromkeys([*self.include, *self.exclude, *self.external], "tiles")
+        )
 
     def map_order(self) -> list[str]:
         """The maps' names, each after those it builds on."""

@@ -2,16 +2,16 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pipeline_lib.storage.slide_files import has_parts, parts_of
 from pipeline_lib.study.config import Config
+from pipeline_lib.study.endpoints import Endpoint
 from pipeline_lib.study.errors import listing, suggestion
-from pipeline_lib.study.names import likely_positive
 from pipeline_lib.study.samples import Sample, Sheet
 from pipeline_lib.study.settings.base import MOST_CONCEPTS
-from pipeline_lib.tables.values import name_key, natural_order
+from pipeline_lib.tables.values import named, natural_order
 
 REQUIRES = {
     "tiles": (),
@@ -22,7 +22,6 @@ REQUIRES = {
     "cohort": ("explain",),
     "report": ("cohort",),
 }
-MOST_CLASSES = 50
 FIRST_NEEDED_BY = {
     **dict.fromkeys(("slide_id", "path", "features", "coords", "mpp", "mask", "exclude", "threshold"), "tiles"),
     **dict.fromkeys(("patient_id", "label", "fold", "site", "cohort"), "train"),
@@ -38,25 +37,6 @@ def stages_for(targets: Iterable[str]) -> set[str]:
     return stages
 
 
-def classes_of(samples: Iterable[Sample]) -> list[str]:
-    return natural_order(sample.label for sample in samples if sample.label and sample.cross_validated)
-
-
-def class_named(name: str | None, classes: Sequence[str]) -> str | None:
-    """YAML turns yes and no into booleans, so those spellings count as one."""
-    same = {"yes": "true", "on": "true", "no": "false", "off": "false"}
-    keys = [same.get(name_key(each), name_key(each)) for each in (*classes, name or "")]
-    return classes[keys.index(keys[-1])] if keys[-1] in keys[:-1] else None
-
-
-def positive_class(config: Config, classes: Sequence[str]) -> str | None:
-    return class_named(config.positive, classes) or likely_positive(classes)
-
-
-def has_survival(samples: Iterable[Sample]) -> bool:
-    return any(sample.time is not None and sample.event is not None for sample in samples)
-
-
 def file_columns(config: Config, stages: set[str]) -> list[str]:
     columns = ["path", "features", "coords", "mask", "exclude"]
     if config.tiles.centre == "cells":
@@ -66,10 +46,15 @@ def file_columns(config: Config, stages: set[str]) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
-def problems_of(config: Config, sheet: Sheet, stages: set[str]) -> Iterator[str]:
-    columns = file_columns(config, stages)
+def problems_of(config: Config, sheet: Sheet, endpoints: Collection[Endpoint], stages: set[str]) -> Iterator[str]:
+    columns, further = file_columns(config, stages), config.further_columns()
+
+    def needed_by(column: str) -> set[str]:
+        usual = "train" if column.startswith("endpoints.") else FIRST_NEEDED_BY.get(column, "cohort")
+        return {usual, further.get(column, usual)}
+
     for column, message in sheet.problems:
-        if column in columns or FIRST_NEEDED_BY.get(column, "cohort") in stages:
+        if column in columns or needed_by(column) & stages:
             yield message
     yield from _file_problems(config, sheet.samples, columns)
     yield from _files_of_one_slide(sheet.samples)
@@ -77,10 +62,12 @@ def problems_of(config: Config, sheet: Sheet, stages: set[str]) -> Iterator[str]
         yield from _too_many_clusters(config)
     if "concepts" in stages:
         yield from _map_problems(config, sheet.samples)
-    if "train" in stages and not any(FIRST_NEEDED_BY.get(column) == "train" for column, _ in sheet.problems):
-        yield from training_problems(config, sheet.samples)
+    if "train" in stages and not any("train" in needed_by(column) for column, _ in sheet.problems):
+        for endpoint in endpoints:
+            yield from _endpoint_problems(config, endpoint)
+        yield from _model_problems(config, sheet.samples) if endpoints else ()
     if "cohort" in stages:
-        yield from _survival_problems(config, sheet)
+        yield from _survival_problems(config, sheet, endpoints)
 
 
 def _file_problems(config: Config, samples: list[Sample], columns: list[str]) -> Iterator[str]:
@@ -139,27 +126,27 @@ def _map_problems(config: Config, samples: list[Sample]) -> Iterator[str]:
             yield f'config, concepts.{name}: detecting cells needs every slide\'s "path". Add it or drop the map.'
 
 
-def training_problems(config: Config, samples: Sequence[Sample]) -> Iterator[str]:
-    classes = classes_of(samples)
-    if not classes:
-        if cohorts := sorted({sample.cohort for sample in samples if sample.label and sample.cohort}):
+def _endpoint_problems(config: Config, endpoint: Endpoint) -> Iterator[str]:
+    samples = endpoint.cross_validated
+    if not samples:
+        if cohorts := sorted({sample.cohort for sample in endpoint.samples if sample.target and sample.cohort}):
             yield (
-                f'{config.samples}: every labelled slide has a "cohort" ({listing(cohorts)}), which marks it as'
+                f'{endpoint.place}: every labelled slide has a "cohort" ({listing(cohorts)}), which marks it as'
                 " external. Leave it empty for the slides to train on."
             )
+        else:
+            columns = listing(endpoint.settings.columns.values())
+            yield f"{endpoint.place}: no case that takes part has a value in {columns}. Check the column."
         return
-    if not 2 <= len(classes) <= MOST_CLASSES:
-        yield f'{config.samples}: "label" has {len(classes)} class(es), {listing(classes)}. Give 2 to {MOST_CLASSES}.'
-        return
-    if config.positive is not None and class_named(config.positive, classes) is None:
-        yield f'config, positive: no slide has the label "{config.positive}". {suggestion(config.positive, classes)}'
-    for sample in samples:
-        if sample.label is not None and sample.label not in classes:
-            yield (
-                f'{sample.place}: no training slide has the label "{sample.label}". {suggestion(sample.label, classes)}'
-            )
-    yield from _leaks(config, samples)
-    yield from _fold_problems(config, [sample for sample in samples if sample.cross_validated], classes)
+    own_folds = natural_order(sample.fold for sample in samples if sample.fold)
+    problems = list(endpoint.problems(len(own_folds) or config.train.folds))
+    yield from problems
+    yield from _leaks(config, endpoint)
+    if not problems:
+        yield from _fold_problems(config, endpoint, own_folds)
+
+
+def _model_problems(config: Config, samples: Sequence[Sample]) -> Iterator[str]:
     for name, model in config.train.models.items():
         if model.instances == "grids" and (not config.features.grid or "features" in samples[0].files):
             yield f"config, train.models.{name}: grids must be embedded here, with features.grid: true. Set it."
@@ -167,27 +154,35 @@ def training_problems(config: Config, samples: Sequence[Sample]) -> Iterator[str
             yield f'config, train.models.{name}: training on pixels needs every slide\'s "path". Add it.'
 
 
-def _leaks(config: Config, samples: Sequence[Sample]) -> Iterator[str]:
+def _leaks(config: Config, endpoint: Endpoint) -> Iterator[str]:
     slides_of = defaultdict(list)
-    for sample in samples:
+    for sample in endpoint.samples:
         slides_of[sample.patient_id].append(sample)
-    alike = (
-        ["cohort", "fold"] + ["site"] * (config.train.group_by == "site") + ["label"] * (config.train.bags == "patient")
-    )
+    alike = {"cohort": "cohort", "fold": "fold"}
+    if config.train.group_by == "site":
+        alike["site"] = "site"
+    if config.train.bags == "patient":
+        alike["target"] = " and ".join(endpoint.settings.columns.values())
     for patient, slides in slides_of.items():
-        for column in alike:
-            counted = slides if column == "cohort" else [slide for slide in slides if slide.label is not None]
-            values = {getattr(slide, column) or "" for slide in counted}
+        for field, title in alike.items():
+            counted = slides if field == "cohort" else [slide for slide in slides if slide.target is not None]
+            values = {_as_written(slide, field) for slide in counted}
             if len(values) > 1:
                 found = listing(sorted(values))
                 yield (
-                    f'{slides[-1].place}: patient "{patient}" has more than one {column} ({found}). Give all their'
+                    f'{slides[-1].place}: patient "{patient}" has more than one {title} ({found}). Give all their'
                     " slides one."
                 )
 
 
-def _fold_problems(config: Config, samples: list[Sample], classes: list[str]) -> Iterator[str]:
-    own_folds = natural_order(sample.fold for sample in samples if sample.fold)
+def _as_written(sample: Sample, field: str) -> str:
+    if field == "target":
+        return sample.label or ", ".join(map(str, sample.target or ()))
+    return getattr(sample, field) or ""
+
+
+def _fold_problems(config: Config, endpoint: Endpoint, own_folds: list[str]) -> Iterator[str]:
+    samples = endpoint.cross_validated
     column = "fold" if own_folds else "site" if config.train.group_by == "site" else "patient_id"
     if lacking := [sample.slide_id for sample in samples if getattr(sample, column) is None]:
         yield f'{config.samples}: {listing(lacking)} have a label but no "{column}". Give every labelled slide one.'
@@ -197,14 +192,7 @@ def _fold_problems(config: Config, samples: list[Sample], classes: list[str]) ->
         return
     if own_folds and config.train.group_by == "site":
         yield from _sites_in_several_folds(config, samples)
-    needed = len(own_folds) or config.train.folds
-    for label in classes:
-        found = len({getattr(sample, column) for sample in samples if sample.label == label})
-        if found < needed:
-            yield (
-                f'{config.samples}: class "{label}" has {found} {column.removesuffix("_id")}(s), too few to be in each '
-                f"of {needed} folds. Use fewer folds, or merge or blank the class."
-            )
+    yield from endpoint.shortages(len(own_folds) or config.train.folds, column)
 
 
 def _sites_in_several_folds(config: Config, samples: list[Sample]) -> Iterator[str]:
@@ -222,15 +210,15 @@ def _sites_in_several_folds(config: Config, samples: list[Sample]) -> Iterator[s
             )
 
 
-def _survival_problems(config: Config, sheet: Sheet) -> Iterator[str]:
+def _survival_problems(config: Config, sheet: Sheet, endpoints: Collection[Endpoint]) -> Iterator[str]:
     given = {name for name in ("time", "event") if any(getattr(sample, name) is not None for sample in sheet.samples)}
     if len(given) == 1 and not any(column in ("time", "event") for column, _ in sheet.problems):
         yield (
             f'{config.samples}: survival needs both "time" and "event", but only "{given.pop()}" has values. Add the'
             " other."
         )
-    classes = classes_of(sheet.samples)
-    if classes and config.cohort.only is not None and class_named(config.cohort.only, classes) is None:
+    classes = [sample.label for endpoint in endpoints for sample in endpoint.cross_validated if sample.label]
+    if classes and config.cohort.only is not None and named(config.cohort.only, set(classes)) is None:
         yield (
             f'config, cohort.only: no slide has the label "{config.cohort.only}".'
             f" {suggestion(config.cohort.only, classes)}"

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
+BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 MISSING = re.compile(
     r"|'?--?-?|\.|\?|#?n/?a|n\. ?[adv]\.?|n/d|k\. ?a\.?|nan|null|<na>|unknown|missing"
     r"|not (reported|available|applicable|evaluated|done|determined|assessed|tested|known)"
@@ -60,6 +61,17 @@ def name_key(text: str) -> str:
     """Equal for names that differ only in letter case, spacing, the kind of dash or a spreadsheet's added .0."""
     plain = unicodedata.normalize("NFKC", text).casefold().translate(DASHES)
     return re.sub(r"^(\d+)[.,]00?$", r"\1", " ".join(plain.split()))
+
+
+def setting_key(text: str) -> str:
+    """For a value that the config names. YAML turns yes and no into booleans, so those spellings count as one."""
+    key = name_key(text)
+    return BOOLEANS.get(key, key)
+
+
+def named(name: str | None, known: Iterable[str]) -> str | None:
+    """The first of the known values that the config's `name` means."""
+    return next((each for each in known if name is not None and setting_key(each) == setting_key(name)), None)
 
 
 def common_spellings(names: Iterable[str]) -> dict[str, str]:

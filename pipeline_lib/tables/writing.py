@@ -1,6 +1,6 @@
 """Write tables for users, and pass them on to later steps with their types."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +31,35 @@ def publish_tables(results: Path, step: str, tables: Tables) -> None:
     publication = Publication(results, step)
     for name, table in tables.items():
         write_table(publication.file("tables", f"{name}.tsv"), table)
+
+
+def stack(tables: Sequence["pd.DataFrame"]) -> "pd.DataFrame":
+    """One below the other. A column that is empty in one of them takes its type from the others."""
+    import pandas as pd
+
+    columns = dict.fromkeys(column for table in tables for column in table)
+    return pd.concat([table.dropna(axis=1, how="all") for table in tables], ignore_index=True).reindex(
+        columns=list(columns)
+    )
+
+
+def join_endpoints(by_endpoint: Mapping[str, Tables]) -> dict[str, "pd.DataFrame"]:
+    """Each endpoint's rows one below the other, with `endpoint` as the first column."""
+    names = dict.fromkeys(name for tables in by_endpoint.values() for name in tables)
+    joined = {}
+    for name in names:
+        parts = [tables[name].assign(endpoint=endpoint) for endpoint, tables in by_endpoint.items() if name in tables]
+        table = joined[name] = stack(parts)
+        table.insert(0, "endpoint", table.pop("endpoint"))
+    return joined
+
+
+def of_endpoint(tables: Tables, endpoint: str) -> dict[str, "pd.DataFrame"]:
+    """The tables without that column are the whole study's."""
+    return {
+        name: table[table["endpoint"] == endpoint].reset_index(drop=True) if "endpoint" in table else table
+        for name, table in tables.items()
+    }
 
 
 def save_tables(path: Path, tables: Tables) -> None:

@@ -1,7 +1,7 @@
 """Where a bag's instances come from: memory, a store, a slide's pixels or an image file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -29,6 +29,13 @@ class Bag:
     name: str
     instances: Instances
     label: int = -1
+    """The number of its class. For a risk or a number, training sets it: 0 is low and 1 is high."""
+    target: tuple[float, ...] = ()
+    """A time and an event, or a number."""
+
+
+def targets_of(bags: Sequence[Bag]) -> np.ndarray:
+    return np.array([bag.target or (bag.label,) for bag in bags], float)
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,7 @@ def held_in_memory(bags: Sequence[Bag], budget_bytes: int) -> list[Bag]:
         budget_bytes -= len(bags[at].instances) * row_bytes
         if budget_bytes < 0:
             break
-        held[at] = Bag(bags[at].name, np.array(bags[at].instances[:]), bags[at].label)
+        held[at] = replace(bags[at], instances=np.array(bags[at].instances[:]))
     return held
 
 
@@ -122,6 +129,6 @@ def sample_instances(bags: Sequence[Bag], values: int, random: np.random.Generat
     chosen = [bags[at] for at in np.sort(random.permutation(len(bags))[: max(2, min(rows // 32, 500))])]
     per_bag = max(1, rows // len(chosen))
     return [
-        Bag(bag.name, bag.instances[np.sort(random.permutation(len(bag.instances))[:per_bag])], bag.label)
+        replace(bag, instances=bag.instances[np.sort(random.permutation(len(bag.instances))[:per_bag])])
         for bag in chosen
     ]

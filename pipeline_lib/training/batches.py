@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline_lib.study.settings.training import ModelSettings
-from pipeline_lib.training.bags import Bag
+from pipeline_lib.training.bags import Bag, targets_of
 from pipeline_lib.training.inference import batches_by_size
 
 FEWEST_STEPS = 12
@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     instances: np.ndarray
     """Those of all its bags, one after the other."""
     lengths: list[int]
-    labels: list[int]
+    targets: np.ndarray
 
 
 class Batches:
@@ -52,7 +52,7 @@ class Batches:
 
     def _load(self, members: list[int]) -> Batch:
         instances = np.concatenate([self._sample(at) for at in members])
-        return Batch(instances, self.sizes[members].tolist(), [self.bags[at].label for at in members])
+        return Batch(instances, self.sizes[members].tolist(), targets_of([self.bags[at] for at in members]))
 
     def _sample(self, at: int) -> np.ndarray:
         instances, size = self.bags[at].instances, self.sizes[at]

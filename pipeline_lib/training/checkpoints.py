@@ -16,7 +16,9 @@ if TYPE_CHECKING:  # reading a record must not cost the import of torch
 
     from pipeline_lib.models.base import MILModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+LINEAR_PATH = "linear_path."
+"""Starts the names of the tensors that version 2 added."""
 
 
 class PatchSource(TypedDict):
@@ -50,6 +52,14 @@ class CheckpointRecord(TypedDict):
     slides: dict[str, list[str]]
     """By role: training, validation and test."""
     test_logits: dict[str, list[float]]
+    validation_logits: NotRequired[dict[str, list[float]]]
+    """From the run that had not learnt from these slides."""
+    scale: NotRequired[tuple[float, float]]
+    """A risk or a number is the first of these, plus the second times the log-odds of the last class."""
+    linear_penalty: NotRequired[float | None]
+    """None if the model has no linear path."""
+    network_validation: NotRequired[dict[str, float]]
+    """The scores without that path."""
     history: list[dict[str, Any]]
     search: list[dict[str, Any]]
     validation: dict[str, float]
@@ -61,8 +71,13 @@ class CheckpointRecord(TypedDict):
 def save_checkpoint(path: Path, model: "MILModel", record: dict[str, Any]) -> None:
     from safetensors.torch import save
 
+    from pipeline_lib.models.linear_path import WithLinearPath
+
     described = {"format_version": FORMAT_VERSION, "settings": model.settings, "shapes": model.shapes, **record}
-    tensors = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
+    state = model.network.state_dict()
+    if isinstance(model, WithLinearPath):
+        state |= model.path.state_dict(prefix=LINEAR_PATH)
+    tensors = {name: value.cpu().contiguous() for name, value in state.items()}
     write_bytes(path, save(tensors, {"slidelogic": to_json(described).decode()}))
 
 
@@ -79,9 +94,15 @@ def load_model(path: Path, device: "torch.device | str" = "cpu") -> "MILModel":
 
     from pipeline_lib.models.base import Shapes
     from pipeline_lib.models.catalogue import build_model
+    from pipeline_lib.models.linear_path import WithLinearPath
 
     record = read_checkpoint_record(path)
     shapes = Shapes(tuple(record["shapes"]["instance"]), record["shapes"]["classes"])
     model = build_model(TypeAdapter(AnyModel).validate_python(record["settings"]), shapes)
-    model.load_state_dict(load_file(path))
+    state = load_file(path)
+    of_path = {name.removeprefix(LINEAR_PATH): state.pop(name) for name in list(state) if name.startswith(LINEAR_PATH)}
+    model.load_state_dict(state)
+    if of_path:
+        model = WithLinearPath(model)
+        model.path.load_state_dict(of_path)
     return model.to(device).eval().requires_grad_(False)

@@ -1,6 +1,6 @@
 """Stratified folds that keep each patient, or each site, on one side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,9 +10,17 @@ ATTEMPTS = 50
 
 
 def assign_folds(
-    labels: Sequence[object], groups: Sequence[object] | np.ndarray, count: int, *, seed: int
+    labels: Sequence[object] | np.ndarray,
+    groups: Sequence[object] | np.ndarray,
+    count: int,
+    *,
+    seed: int,
+    usable: Callable[[np.ndarray], bool] | None = None,
 ) -> np.ndarray:
-    """Each row's fold. A group goes to the fold that has least of its classes, and every fold gets every class."""
+    """Each row's fold. A group goes to the fold that has least of its classes.
+
+    `usable` judges a fold from the mask of its rows. Without it, every fold gets every class.
+    """
     _, label = np.unique(np.asarray(labels), return_inverse=True)
     _, group = np.unique(np.asarray(groups), return_inverse=True)
     shares = np.zeros((group.max() + 1, label.max() + 1))
@@ -26,9 +34,11 @@ def assign_folds(
             lacking = (filled == 0) @ (shares[at] > 0).astype(int)
             folds[at] = np.lexsort((filled.sum(axis=1), filled @ shares[at], -lacking))[0]
             filled[folds[at]] += shares[at]
-        if (filled > 0).all():
+        if all(usable(folds[group] == fold) for fold in range(count)) if usable else (filled > 0).all():
             return folds[group]
-    raise StudyError(f"config, train.folds: {count} folds cannot each hold every class. Use fewer folds.")
+    raise StudyError(
+        f"config, train.folds: {count} folds cannot each hold every class, an event or several values. Use fewer folds."
+    )
 
 
 def roles(folds: np.ndarray, test: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

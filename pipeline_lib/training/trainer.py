@@ -4,22 +4,21 @@ import copy
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import log_softmax
 from torch import Tensor, nn
 
+from pipeline_lib.endpoints.objective import Objective
 from pipeline_lib.features.device import has_bfloat16
-from pipeline_lib.metrics.scores import auroc
 from pipeline_lib.models.base import MILModel, padded
 from pipeline_lib.storage.files import atomic, seed_of
 from pipeline_lib.study.errors import StudyError
 from pipeline_lib.training.augment import augmented, jittered, shifted
-from pipeline_lib.training.bags import Bag
+from pipeline_lib.training.bags import Bag, targets_of
 from pipeline_lib.training.batches import Batches
 from pipeline_lib.training.inference import predict, tokens_of
 
@@ -29,7 +28,6 @@ REDUCED_PRECISION_FROM_TOKENS = 2048
 VALIDATION_PATCHES = 4
 """Validation bags are cut to this many times `max_patches`."""
 SMALLEST_GAIN = 1e-3
-TEMPERATURES = np.geomspace(1, 8, 22)
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,7 @@ class Trainer:
         training: Sequence[Bag],
         validation: Sequence[Bag],
         *,
+        objective: Objective,
         bag_spread: Tensor,
         seed: int,
         resume: Path | None = None,
@@ -59,11 +58,8 @@ class Trainer:
     ) -> None:
         """With `replay`, the `choices` of an earlier run, those are followed and validation chooses nothing."""
         self.model, self.settings, self.seed, self.resume, self.replay = model, model.settings, seed, resume, replay
-        self.training, self.validation = training, [self._capped(bag) for bag in validation]
-        counts = np.bincount([bag.label for bag in training], minlength=model.shapes.classes)
-        self.class_weights = torch.tensor(
-            len(training) / (len(counts) * counts), dtype=torch.float32, device=model.device
-        )
+        self.training, self.validation = training, self.capped(validation)
+        self.objective = objective
         self.state: dict[str, Any] = {"step": 0, "phase": None, "history": [], "notes": {}, "seconds": 0.0}
         """All that a resumed run needs, beside the weights."""
         self.state["choices"] = replay or {"epochs": {}}
@@ -75,9 +71,9 @@ class Trainer:
             model.load_state_dict(self.state.pop("weights"))
             self._started -= self.state["seconds"]
 
-    def _capped(self, bag: Bag) -> Bag:
+    def capped(self, bags: Sequence[Bag]) -> list[Bag]:
         most = VALIDATION_PATCHES * self.settings.max_patches
-        return bag if len(bag.instances) <= most else Bag(bag.name, _Thinned(bag, most), bag.label)
+        return [bag if len(bag.instances) <= most else replace(bag, instances=_Thinned(bag, most)) for bag in bags]
 
     def run(self, schedule: Sequence[Step]) -> None:
         for step in schedule[self.state["step"] :]:
@@ -89,19 +85,11 @@ class Trainer:
         self.model.eval().requires_grad_(False)
 
     def validate(self, model: MILModel | None = None, bags: Sequence[Bag] | None = None) -> dict[str, float]:
-        """The AUROC, and the class-balanced loss by which all choices are made. `bags` hold tokens.
-
-        The loss is taken at its best temperature. Else growing confidence stops training while the ranking improves.
-        """
+        """The main figure, and the loss by which all choices are made. `bags` hold tokens."""
         logits = predict(model or self.model, bags or self.validation, embedded=bags is not None)
-        labels = np.array([bag.label for bag in self.validation])
-        log_p = log_softmax(logits / TEMPERATURES[:, None, None], axis=2)
-        losses = np.mean([-log_p[:, labels == label, label].mean(axis=1) for label in np.unique(labels)], axis=0)
-        if not np.isfinite(losses).all():
+        if not np.isfinite(logits).all():
             raise StudyError("Training diverged: the validation loss is not a number. Lower the learning_rate.")
-        best = losses.argmin()
-        scores = {"validation_loss": losses[best], "validation_auroc": auroc(labels, np.exp(log_p[best]))}
-        return {name: float(value) for name, value in scores.items()}
+        return self.objective.validate(logits, targets_of(self.validation))
 
     def _train(self, phase: Phase) -> None:
         model, choosing = self.model, not self.replay
@@ -143,7 +131,7 @@ class Trainer:
         logging.getLogger(__name__).debug("%s, epoch %d of %d: %s (%.0f s)", name, epoch, epochs, figures, seconds)
 
     def _embedded(self, bags: Sequence[Bag]) -> list[Bag]:
-        return [Bag(bag.name, tokens_of(self.model, bag.instances).cpu().numpy(), bag.label) for bag in bags]
+        return [replace(bag, instances=tokens_of(self.model, bag.instances).cpu().numpy()) for bag in bags]
 
     def _optimizer(self, phase: Phase) -> torch.optim.Optimizer:
         settings = self.settings
@@ -165,7 +153,7 @@ class Trainer:
         average: MILModel,
         now: dict[str, Any],
     ) -> float:
-        model, settings, device = self.model.train(), self.settings, self.model.device
+        model, settings, objective, device = self.model.train(), self.settings, self.objective, self.model.device
         seed = seed_of(self.seed, self.state["step"], now["epoch"])
         torch.manual_seed(seed)
         pixels = settings.instances == "pixels" and not phase.embedded
@@ -176,8 +164,9 @@ class Trainer:
         total = torch.zeros((), device=device)
         most = PIXELS_PER_STEP // int(np.prod(model.shapes.instance[:2])) if pixels else TOKENS_PER_STEP
         batches = Batches(bags, settings, tokens=most, seed=seed)
-        for instances, lengths, labels in batches:
-            batch, targets = torch.from_numpy(instances).to(device), torch.tensor(labels, device=device)
+        for instances, lengths, targets in batches:
+            batch = torch.from_numpy(instances).to(device)
+            labels = torch.tensor(objective.labels(targets), device=device)
             reduced = has_bfloat16(device) and (pixels or max(lengths) * len(lengths) >= REDUCED_PRECISION_FROM_TOKENS)
             with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
                 if pixels and settings.jitter:
@@ -187,7 +176,9 @@ class Trainer:
                 elif settings.bag_noise and not (pixels or phase.embedded):
                     batch = shifted(batch, lengths, settings.bag_noise * self.bag_spread)
                 tokens = batch if phase.embedded else model.embed(batch)
-                losses = model.loss(*padded(tokens, lengths), targets) * self.class_weights[targets]
+                logits, penalties = model.logits_and_penalties(*padded(tokens, lengths), labels)
+            losses = objective.bag_losses(logits.float(), targets, smoothing=settings.label_smoothing) + penalties
+            losses = losses * losses.new_tensor(objective.bag_weights(targets))
             optimizer.zero_grad()
             losses.mean().backward()
             if settings.clip:

@@ -16,6 +16,22 @@ const muted = (text) => element("span", { className: "muted" }, text);
 const swatch = (colour, name) =>
   element("span", { className: "concept" }, element("i", { style: `background: ${colour}` }), name);
 
+// One endpoint is shown at a time. Whatever depends on it listens for "endpoint".
+let endpointNumber = 0;
+const endpoint = () => data.endpoints[endpointNumber];
+const answersFor = (slide) => slide.endpoints[endpointNumber];
+
+function chooseEndpoint(name) {
+  endpointNumber = data.endpoints.findIndex((each) => each.name === name);
+  for (const part of document.querySelectorAll("[data-endpoint]")) part.hidden = part.dataset.endpoint !== name;
+  for (const choice of document.querySelectorAll(".endpoint-choice")) choice.value = name;
+  dispatchEvent(new Event("endpoint"));
+}
+
+for (const choice of document.querySelectorAll(".endpoint-choice")) choice.onchange = () => chooseEndpoint(choice.value);
+for (const link of document.querySelectorAll("[data-choose]")) link.onclick = () => chooseEndpoint(link.dataset.choose);
+if (endpoint()) chooseEndpoint(endpoint().name);
+
 for (const group of document.querySelectorAll(".tabs")) {
   const panels = [...group.children];
   if (panels.length < 2) continue;

@@ -3,11 +3,11 @@
   const PAGE = 12;
   const rejected = (slide) => Object.entries(slide.rejected).filter(([cause]) => cause !== "background");
   const has = (key) => data.slides.some((slide) => slide[key] != null);
-  const columns = [
+  const currentColumns = () => [
     has("thumbnail") && { title: "Tissue", show: (slide) => slide.thumbnail && element("img", { src: slide.thumbnail, alt: "" }) },
     { title: "Slide", value: (slide) => slide.slide_id, show: (slide) => element("a", { href: `#slide=${slide.number}` }, slide.slide_id) },
     { title: "Patient", value: (slide) => slide.patient_id },
-    has("label") && { title: "Label", value: (slide) => slide.label },
+    endpoint() && { title: data.endpoints.length > 1 ? endpoint().name : "Label", value: (slide) => answersFor(slide)?.label },
     has("cohort") && { title: "Cohort", value: (slide) => slide.cohort },
     { title: "Status", value: (slide) => (slide.reason ? `${slide.status}: ${slide.reason}` : slide.status) },
     has("mpp") && { title: "µm/px", value: (slide) => slide.mpp, show: (slide) => fixed(slide.mpp, 3) },
@@ -20,19 +20,17 @@
       show: (slide) => rejected(slide).map(([cause, count]) => `${count} ${cause}`).join(", "),
     },
     ...data.models.map(([model, title]) => ({
-      title: `${title}: P(${data.positive}), call`,
-      value: (slide) => slide.p[model],
-      show: (slide) => [fixed(slide.p[model]), slide.calls[model]?.[0]].filter(Boolean).join(", "),
+      title: `${title}: ${endpoint().score}, call`,
+      value: (slide) => answersFor(slide)?.scores[model],
+      show: (slide) => [fixed(answersFor(slide)?.scores[model]), answersFor(slide)?.calls[model]?.[0]].filter(Boolean).join(", "),
     })),
   ].filter(Boolean);
   const collator = new Intl.Collator("en", { numeric: true });
   const compare = (a, b) => (typeof a === "number" && typeof b === "number" ? a - b : collator.compare(a ?? "", b ?? ""));
-  data.slides.forEach((slide, number) => {
-    slide.number = number;
-    slide.text = columns.map((column) => column.value?.(slide)).filter((value) => typeof value === "string").join(" ").toLowerCase();
-  });
+  data.slides.forEach((slide, number) => (slide.number = number));
   const ordered = [...data.slides].sort((a, b) => (a.status === "ok") - (b.status === "ok"));
   const table = byId("slide-table");
+  let columns = [];
   let start = 0;
 
   const draw = (length = PAGE) => {
@@ -55,7 +53,7 @@
     draw(length);
   };
 
-  for (const column of columns) {
+  const headerOf = (column) => {
     const header = element("th", { scope: "col" });
     const sort = () => {
       const sign = header.getAttribute("aria-sort") === "ascending" ? -1 : 1;
@@ -65,12 +63,21 @@
       turnTo(0);
     };
     header.append(column.value ? element("button", { type: "button", onclick: sort }, column.title) : column.title);
-    table.tHead.rows[0].append(header);
-  }
+    return header;
+  };
+  const drawAnew = () => {
+    columns = currentColumns();
+    for (const slide of data.slides) {
+      slide.text = columns.map((column) => column.value?.(slide)).filter((value) => typeof value === "string").join(" ").toLowerCase();
+    }
+    table.tHead.rows[0].replaceChildren(...columns.map(headerOf));
+    turnTo(0);
+  };
+  addEventListener("endpoint", drawAnew);
   byId("search").oninput = () => turnTo(0);
   byId("previous-page").onclick = () => turnTo(start - PAGE);
   byId("next-page").onclick = () => turnTo(start + PAGE);
   addEventListener("beforeprint", () => turnTo(0, 200));
   addEventListener("afterprint", () => turnTo(0));
-  draw();
+  drawAnew();
 }

@@ -2,6 +2,8 @@
 const viewer = { slide: null, view: null, map: null, off: new Set() };
 const chosen = () => ({ model: byId("model-choice").value, map: byId("map-choice").value });
 
+const detailOf = (model) => viewer.view?.models[`${endpoint()?.name}/${model}`];
+
 function openFromAddress() {
   const address = new URLSearchParams(location.hash.slice(1));
   const slide = address.has("slide") && data.slides[address.get("slide")];
@@ -9,8 +11,6 @@ function openFromAddress() {
   viewer.map?.map.remove();
   Object.assign(viewer, { slide, view: null, map: null, off: new Set(), patch: address.get("patch") });
   byId("viewer-title").textContent = slide.slide_id;
-  const facts = [`Patient ${slide.patient_id}`, slide.label && `label ${slide.label}`, `${slide.patches} patches`];
-  byId("viewer-facts").textContent = facts.filter(Boolean).join(" · ");
   byId("viewer-message").textContent = slide.reason ? `Left out: ${slide.reason}.` : "";
   drawViewer();
   byId("viewer").showModal();
@@ -34,9 +34,13 @@ function showSlide(view) {
 }
 
 function drawViewer() {
+  const { slide } = viewer;
+  const label = answersFor(slide)?.label;
+  const facts = [`Patient ${slide.patient_id}`, label && `${endpoint().name} ${label}`, `${slide.patches} patches`];
+  byId("viewer-facts").textContent = facts.filter(Boolean).join(" · ");
   byId("canvas").hidden = byId("layer-choice").hidden = !viewer.map;
   const { model, map } = chosen();
-  const detail = viewer.view?.models[model];
+  const detail = detailOf(model);
   drawLayer();
   byId("sub-bag").replaceChildren(...ruleText(model, map), ...(detail?.subBags[map] ? switches(detail.subBags[map], map) : []));
   byId("top-patches").replaceChildren(...(detail && viewer.map ? topPatches(detail) : []));
@@ -60,10 +64,10 @@ function drawLayer() {
   } else if (layer === "concepts") {
     paint = (row) => codes[row] >= 0 && [conceptColours.get(names[codes[row]]), 0.55];
     legend = names.map((name) => swatch(conceptColours.get(name), name));
-  } else if (layer === "relevance") {
-    const relevance = unpack(view.models[model].relevance, Int8Array);
+  } else if (layer === "relevance" && detailOf(model)) {
+    const relevance = unpack(detailOf(model).relevance, Int8Array);
     paint = (row) => [relevance[row] > 0 ? data.colours.for : data.colours.against, (0.75 * Math.abs(relevance[row])) / 127];
-    legend = [swatch(data.colours.for, `for ${data.positive}`), swatch(data.colours.against, "against"), muted("On the whole slide, scaled to its strongest patches.")];
+    legend = [swatch(data.colours.for, `for ${endpoint().positive}`), swatch(data.colours.against, "against"), muted("On the whole slide, scaled to its strongest patches.")];
   }
   const removed = (row) => off.size > 0 && (codes[row] < 0 || off.has(names[codes[row]]));
   viewer.map.paint([{ corners: viewer.map.corners, paint: (row) => (removed(row) ? ["white", 0.88] : paint(row)) }, ...others]);
@@ -71,14 +75,16 @@ function drawLayer() {
 }
 
 function ruleText(model, map) {
-  const found = viewer.slide.rules[data.pairs.findIndex((pair) => pair[0] === model && pair[1] === map)];
+  const answers = answersFor(viewer.slide);
+  if (!answers) return endpoint() ? [element("p", {}, "This slide takes no part in this endpoint.")] : [];
+  const found = answers.rules[endpoint().pairs.findIndex((pair) => pair[0] === model && pair[1] === map)];
   if (!found) return [];
   const [rule, score, stability, atChance, reason] = found;
   const trust = `Alignment ${fixed(score)}${stability == null ? "" : `; kept in ${Math.round(100 * stability)} % of resamples`}.`;
-  const [call, removed] = viewer.slide.calls[model];
+  const [call, removed] = answers.calls[model];
   const change = removed ? `Removing ${removed} of its patches changes the call.` : "No small set of patches was found whose removal changes the call.";
   return [
-    element("p", {}, "Called ", element("b", {}, call), `, with P(${data.positive}) `, element("b", {}, fixed(viewer.slide.p[model])), ". ", muted(change)),
+    element("p", {}, "Called ", element("b", {}, call), `, with ${endpoint().score} `, element("b", {}, fixed(answers.scores[model])), ". ", muted(change)),
     rule
       ? element("p", { className: "rule" }, element("code", {}, rule), " ", atChance && element("span", { className: "badge warning" }, "concepts do not differ"), element("br"), muted(trust))
       : element("p", {}, `No rule: ${reason}.`),
@@ -104,7 +110,7 @@ function switches({ present, probability, shapley }, map) {
   });
   update();
   const hint = muted("The model's stored answer when it is shown only the ticked concepts, as if the classes were equally common.");
-  return [element("h3", {}, "Test the rule"), ...boxes, element("p", {}, `Score for ${data.positive} `, result, bar, hint)];
+  return [element("h3", {}, "Test the rule"), ...boxes, element("p", {}, `Score for ${endpoint().positive} `, result, bar, hint)];
 }
 
 const patchPicture = (row) => (viewer.view.patches[row] ? element("img", { src: viewer.view.patches[row], alt: `Patch ${row}` }) : `Patch ${row}`);
@@ -114,11 +120,11 @@ function topPatches(detail) {
     element("button", { type: "button", onclick: () => viewer.map.pointAt(row) }, patchPicture(row), element("div", {}, value.toPrecision(2)));
   return ["for", "against"]
     .filter((side) => detail[side].length)
-    .flatMap((side) => [element("h3", {}, `Strongest patches ${side} ${data.positive}`), element("div", { className: "patches" }, detail[side].map(button))]);
+    .flatMap((side) => [element("h3", {}, `Strongest patches ${side} ${endpoint().positive}`), element("div", { className: "patches" }, detail[side].map(button))]);
 }
 
 function matrix(detail, model) {
-  const prototypes = [...document.querySelectorAll(".prototype")]
+  const prototypes = [...document.querySelectorAll("[data-endpoint]:not([hidden]) .prototype")]
     .filter(({ dataset }) => dataset.model === model && dataset.fold === detail.fold)
     .map((card, at) => ({ card, at }))
     .filter(({ card }) => !card.classList.contains("pruned"));
@@ -138,6 +144,7 @@ function matrix(detail, model) {
     element("h3", {}, "This looks like that"),
     element("p", { className: "muted" }, `The patches with most attention, against the prototypes of fold ${detail.fold}. Darker is more similar.`),
     element("div", { className: "scroll", tabIndex: 0 }, element("table", {}, element("tr", {}, element("td"), prototypes.map(heading)), rows, split)),
+    Math.abs(detail.rest) >= 0.005 ? element("p", { className: "muted" }, `The linear path and the cut add a further ${fixed(detail.rest)}.`) : "",
   ];
 }
 
@@ -152,5 +159,6 @@ byId("map-choice").onchange = () => {
 byId("layer-choice").onchange = drawLayer;
 byId("close-viewer").onclick = () => byId("viewer").close();
 byId("viewer").onclose = () => !byId("viewer").open && location.hash.startsWith("#slide=") && history.replaceState(null, "", "#");
+addEventListener("endpoint", () => byId("viewer").open && drawViewer());
 addEventListener("hashchange", openFromAddress);
 openFromAddress();

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from pipeline_lib.storage.files import file_name
+from pipeline_lib.study.settings.endpoints import qualified
 
 STYLE: Any = {
     "svg.fonttype": "none",
@@ -46,6 +47,9 @@ class Gallery:
     def __init__(self, folder: Path, *, synthetic: bool = False) -> None:
         self.folder, self.synthetic = folder, synthetic
         folder.mkdir()
+
+    def of_endpoint(self, endpoint: str) -> Callable[..., Markup]:
+        return lambda figure, first, *rest: self.add(figure, qualified(endpoint, first), *rest)
 
     def add(self, figure: Figure, *name: str | None) -> Markup:
         stem, text = ".".join(part for part in name if part), io.StringIO()

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from pipeline_lib.plots.colours import OTHER, PALETTE, categorical
 from pipeline_lib.report.figures.canvas import GUIDE, legend_below, new_figure, short
-from pipeline_lib.report.results import Results
+from pipeline_lib.report.results import EndpointResults, Results
 
 RULES_SHOWN, MOST_POINTS, MOST_RULE_COLOURS = 6, 1000, 5
 MARKERS = "os^DvP*Xph"
@@ -22,7 +22,10 @@ def composition(results: Results, name: str) -> Figure:
         )
         for each in concepts
     ]
-    axes.set_yticks(range(len(shares)), [short(label or "unlabelled", 24) for label in shares.index])
+    axes.set_yticks(
+        range(len(shares)),
+        [short(label or ("unlabelled" if len(shares) > 1 else "All slides"), 24) for label in shares.index],
+    )
     axes.set(xlabel="Share of patches (%)", xlim=(0, 100))
     legend_below(figure, bars, concepts, 4)
     return figure
@@ -65,7 +68,7 @@ def ranking(results: Results, model: str, name: str, label: str, cohort: str | N
     return figure
 
 
-def symbolic_map(results: Results, model: str, name: str, by: str) -> Figure:
+def symbolic_map(results: EndpointResults, model: str, name: str, by: str) -> Figure:
     """A point links to its patient's slide with the most movement."""
     rules = results.select("rules", model=model, map=name).dropna(subset="rule")
     leading = (
@@ -112,7 +115,7 @@ def symbolic_map(results: Results, model: str, name: str, by: str) -> Figure:
     return figure
 
 
-def dendrogram(results: Results, model: str, name: str) -> Figure:
+def dendrogram(results: EndpointResults, model: str, name: str) -> Figure:
     grouping = results.grouping(model, name)
     figure, (tree, silhouette) = new_figure(7, 2.4, ncols=2, width_ratios=[2.4, 1])
     tree.plot(

@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from pipeline_lib.cohort.analysis import COMPOSITION
 from pipeline_lib.plots.colours import OTHER, PALETTE
 from pipeline_lib.report.figures.canvas import GUIDE, new_figure, short
-from pipeline_lib.report.results import Results
+from pipeline_lib.report.results import EndpointResults, Results
 from pipeline_lib.study.settings.training import title_of
 
 MOST_CENSOR_MARKS = 300
@@ -20,16 +21,25 @@ def grouping_title(grouping: str) -> str:
     return f"{model.capitalize() if model == COMPOSITION else title_of(model)} on {name}" if name else "True label"
 
 
-def kaplan_meier(results: Results, grouping: str, cohort: str | None, by: str) -> Figure:
-    curves, positive = (
-        results.select("kaplan_meier", grouping=grouping, cohort=cohort, by=by),
-        short(str(results.settings.positive), 16),
-    )
-    symbolic = grouping != "label" and by == "group"
+def kaplan_meier(results: EndpointResults, grouping: str, cohort: str | None, by: str) -> Figure:
+    curves = results.select("kaplan_meier", grouping=grouping, cohort=cohort, by=by)
+    positive = short(str(results.endpoint.positive), 16)
+    names = [f"{positive}-like" if grouping != "label" and by == "group" else positive, "Rest"]
+    title = grouping_title(grouping) if by == "group" else "True label, on the same patients"
+    return _two_curves(curves, names, title, results.settings.cohort.time_unit)
+
+
+def risk_groups(results: EndpointResults, model: str, cohort: str | None) -> Figure:
+    curves = results.select("risk_groups", model=model, cohort=cohort)
+    names = [name.capitalize() for name in reversed(results.endpoint.classes)]
+    curves = curves.assign(in_group=curves["call"] == results.endpoint.positive)
+    return _two_curves(curves, names, title_of(model), results.settings.cohort.time_unit)
+
+
+def _two_curves(curves: pd.DataFrame, names: list[str], title: str, unit: str) -> Figure:
     figure, (axes, counts) = new_figure(4.4, 3.5, nrows=2, height_ratios=[6, 1], sharex=True)
     last = max(curves["time"].max(), 1e-9)
     ticks = [tick for tick in MaxNLocator(5).tick_values(0, last) if 0 <= tick <= last]
-    names = [f"{positive}-like" if symbolic else positive, "Rest"]
     for row, (inside, colour) in enumerate(((True, PALETTE[5]), (False, PALETTE[0]))):
         curve = curves[curves["in_group"] == inside]
         steps = curve[(curve["survival"].diff() != 0) | (curve["time"] == curve["time"].max())]
@@ -48,7 +58,6 @@ def kaplan_meier(results: Results, grouping: str, cohort: str | None, by: str) -
             axes.plot(marks["time"], marks["survival"], "|", color=colour, markersize=4, markeredgewidth=0.7)
         for tick in ticks:
             counts.text(tick, row, next(iter(curve["at_risk"][curve["time"] >= tick]), 0), ha="center", va="center")
-    unit = results.settings.cohort.time_unit
     axes.set(
         ylabel="Survival",
         ylim=(0, 1.03),
@@ -56,9 +65,9 @@ def kaplan_meier(results: Results, grouping: str, cohort: str | None, by: str) -
         xticks=ticks,
         xlabel=f"Time ({unit})" if unit else "Time",
     )
-    axes.set_title(grouping_title(grouping) if by == "group" else "True label, on the same patients")
+    axes.set_title(title)
     axes.tick_params(labelbottom=True)
-    axes.legend(loc="lower left")
+    axes.legend(loc="best")
     counts.set_yticks([0, 1], names)
     counts.set(ylim=(1.5, -0.5), frame_on=False)
     counts.set_title("At risk", loc="left", fontweight="normal", pad=2)

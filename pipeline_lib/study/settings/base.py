@@ -5,12 +5,20 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 
-def _as_list(value: Any) -> Any:
+def _as_text(value: Any) -> Any:
+    """YAML reads yes and no as booleans."""
+    return str(value) if isinstance(value, bool) else value
+
+
+def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-Names = Annotated[list[str], BeforeValidator(_as_list)]
-Columns = Annotated[list[int | str], BeforeValidator(_as_list)]
+Names = Annotated[list[str], BeforeValidator(as_list)]
+Columns = Annotated[list[int | str], BeforeValidator(as_list)]
+Text = Annotated[str, BeforeValidator(_as_text)]
+Values = Annotated[list[Text], BeforeValidator(as_list)]
+Selection = dict[Text, Values]
 Identifier = Annotated[str, StringConstraints(pattern=r"^\w[\w-]{0,39}$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 MOST_CONCEPTS = 10

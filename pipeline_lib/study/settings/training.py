@@ -14,11 +14,15 @@ MODEL_TITLES = {
     "abmil": "ABMIL",
     "meanpool": "Mean pooling",
     "maxpool": "Max pooling",
+    "mean features": "Linear model on mean features",
+    "covariates alone": "Covariates alone",
 }
 
 
 def title_of(model: str) -> str:
-    return MODEL_TITLES.get(model, model)
+    return " + ".join(
+        MODEL_TITLES.get(name, name) for name in model.replace("covariates +", "Covariates +").split(" + ")
+    )
 
 
 class ModelSettings(Section):
@@ -64,6 +68,8 @@ class ModelSettings(Section):
     """A training sample of a bag has at least this many patches, kept between a quarter and a half of the bag."""
     max_patches: int = Field(5000, ge=1)
     """A training sample of a bag has at most this many patches."""
+    linear_path: bool = True
+    """Average the network with a linear model of the bag's mean features, unless validation speaks against it."""
     search: dict[str, list[Any]] = {}
     """Values to try for any of this model's settings. Each fold keeps its best on validation."""
 
@@ -163,7 +169,7 @@ class TrainSettings(Section):
     """What never lies on both sides of a split."""
     bags: Literal["slide", "patient"] = "slide"
     """`patient` trains and predicts on all of a patient's slides as one bag."""
-    models: dict[Identifier, AnyModel] = Field({"transmil": {}, "protomil": {}}, validate_default=True)
+    models: dict[Identifier, AnyModel] = Field({"transmil": {}, "protomil": {}}, validate_default=True, min_length=1)
     """Models by name. The name is the kind, unless `kind` is given."""
 
     @field_validator("models", mode="before")

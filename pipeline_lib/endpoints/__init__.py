@@ -1,0 +1,1 @@
+"""The kinds of endpoint. Each has a module for learning it, and one for its statistics."""
