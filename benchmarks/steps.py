@@ -8,7 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_lib.planning.study import Study
-from pipeline_lib.stages import concept_tables, concepts, evaluate, explain, features, gather, rules, split, train
+from pipeline_lib.planning.training import EndpointPlan
+from pipeline_lib.stages import (
+    baselines,
+    concept_tables,
+    concepts,
+    evaluate,
+    explain,
+    features,
+    gather,
+    rules,
+    split,
+    train,
+)
 from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.steps.training import Split
 from pipeline_lib.study.config import parse_config
@@ -16,7 +28,7 @@ from pipeline_lib.study.samples import read_sheet
 
 
 def explain_imported(folder: Path, config: dict[str, Any]) -> None:
-    """From imported features to the tables of `explain`, for a study without external or unlabelled slides."""
+    """From imported features to the tables of `explain`, for one endpoint and no external or unlabelled slides."""
     with chdir(folder):
         settings = parse_config(config)
         study = Study(settings, read_sheet(settings))
@@ -25,7 +37,7 @@ def explain_imported(folder: Path, config: dict[str, Any]) -> None:
         gather.gather_features(settings=study.slides.gathering, manifest=study.manifest, results=study.results)
         manifest = Manifest.read(study.manifest)
         maps = _concepts(study, manifest)
-        folds, checkpoints = _train(study, manifest)
+        folds, checkpoints = _train(study, manifest, *study.training.endpoints.values())
         _explain(study, manifest, folds, checkpoints, maps)
 
 
@@ -52,23 +64,25 @@ def _concepts(study: Study, manifest: Manifest) -> dict[str, list[Path]]:
     return maps
 
 
-def _train(study: Study, manifest: Manifest) -> tuple[Split, dict[str, list[Path]]]:
+def _train(study: Study, manifest: Manifest, plan: EndpointPlan) -> tuple[Path, dict[str, list[Path]]]:
     steps, results, checkpoints = study.steps(), study.results, {}
-    split.split(settings=study.training.splitting, repeat=0, folds=results / "split.json")
-    folds = Split.read(results / "split.json")
-    for model, digest in study.training.trained.models.items():
+    folds = results / f"splits/{plan.splitting.digest}/repeat0.json"
+    split.split(settings=plan.splitting, repeat=0, folds=folds)
+    for model, digest in plan.trained.models.items():
         folder = f"models/{model}-{digest}"
-        checkpoints[model] = [results / folder / f"repeat0-fold{fold}.safetensors" for fold in range(len(folds.folds))]
+        checkpoints[model] = [results / folder / f"repeat0-fold{fold}.safetensors" for fold in range(len(plan.folds))]
         for fold, path in enumerate(checkpoints[model]):
             if not path.exists():
-                train.train_fold(
-                    settings=steps[folder], manifest=manifest, folds=folds, fold=fold, device="cpu", checkpoint=path
-                )
+                given = {"manifest": manifest, "folds": Split.read(folds), "device": "cpu"}
+                train.train_fold(settings=steps[folder], fold=fold, checkpoint=path, **given)
+    logits = results / "steps/baselines/baselines.npz"
+    baselines.fit_baselines(settings=steps["steps/baselines"], manifest=manifest, folds=[folds], logits=logits)
     evaluate.evaluate(
         settings=steps["steps/train"],
-        folds=[results / "split.json"],
+        folds=[folds],
         checkpoints=[path for paths in checkpoints.values() for path in paths],
         others=[],
+        baselines=logits,
         tables=results / "steps/train/tables.json",
         summary=results / "steps/train/summary.txt",
         results=results,
@@ -77,18 +91,24 @@ def _train(study: Study, manifest: Manifest) -> tuple[Split, dict[str, list[Path
 
 
 def _explain(
-    study: Study, manifest: Manifest, folds: Split, checkpoints: dict[str, list[Path]], maps: dict[str, list[Path]]
+    study: Study, manifest: Manifest, folds: Path, checkpoints: dict[str, list[Path]], maps: dict[str, list[Path]]
 ) -> None:
-    steps, results = study.steps(), study.results
+    steps, results, (endpoint,) = study.steps(), study.results, study.endpoints
     made: dict[str, list[Path]] = {"scores": [], "heatmaps": [], "verdicts": []}
     for model, paths in checkpoints.items():
-        given: dict[str, Any] = {"manifest": manifest, "folds": folds, "checkpoints": paths, "device": "cpu"}
-        heatmaps = _shards(study, f"heatmaps/{model}")
+        given: dict[str, Any] = {
+            "manifest": manifest,
+            "folds": Split.read(folds),
+            "checkpoints": paths,
+            "device": "cpu",
+        }
+        drawing = f"heatmaps/{endpoint}/{model}"
+        heatmaps = _shards(study, drawing)
         for shard, path in enumerate(heatmaps):
-            explain.draw_heatmaps(settings=steps[f"heatmaps/{model}"], shard=shard, heatmaps=path, **given)
+            explain.draw_heatmaps(settings=steps[drawing], shard=shard, heatmaps=path, **given)
         made["heatmaps"] += heatmaps
         for name, shards in maps.items():
-            scoring, auditing = f"sub_bags/{model}/{name}", f"audits/{model}/{name}"
+            scoring, auditing = f"sub_bags/{endpoint}/{model}/{name}", f"audits/{endpoint}/{model}/{name}"
             scores, verdicts = _shards(study, scoring), results / auditing / "audit.json"
             for shard, path in enumerate(scores):
                 explain.score_sub_bags(settings=steps[scoring], concepts=shards, shard=shard, scores=path, **given)
@@ -101,7 +121,7 @@ def _explain(
         settings=steps["steps/explain"],
         manifest=manifest,
         trained=results / "steps/train/tables.json",
-        folds=folds,
+        folds=[folds],
         checkpoints=[path for paths in checkpoints.values() for path in paths],
         concepts=[path for paths in maps.values() for path in paths],
         tables=results / "steps/explain/tables.json",

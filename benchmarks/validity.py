@@ -14,7 +14,7 @@ import pandas as pd
 
 from common import data, table
 from pipeline_lib.cohort.permutation import permutation_test
-from pipeline_lib.demo.bags import PlantedBag, planted_bags, share_bags, tinted_bags, write_bags
+from pipeline_lib.demo.bags import PlantedBag, planted_bags, planted_survival, share_bags, tinted_bags, write_bags
 from pipeline_lib.explain.stored import StoredHeatmaps
 from pipeline_lib.metrics.intervals import auroc_estimate
 from pipeline_lib.training.checkpoints import load_model
@@ -122,6 +122,38 @@ def presence(seeds: range) -> None:
                 print(f"{rule}: {headlines(folder)}", flush=True)
 
 
+def _with_outcomes(bags: list[PlantedBag], outcomes: dict[str, np.ndarray]) -> Callable[[Path], object]:
+    def write(folder: Path) -> None:
+        sheet = write_bags(folder, bags)
+        pd.read_csv(sheet, sep="\t").assign(**outcomes).to_csv(sheet, sep="\t", index=False)
+
+    return write
+
+
+def hazards(seeds: range) -> None:
+    """300 bags, in half of which the rule holds and the hazard is five times as high. A third are censored."""
+    config = GIVEN | {"endpoints": {"os": {"time": "time", "event": "event"}}}
+    for seed in seeds:
+        cohorts = {
+            rule: planted_bags(rule, list("abcd"), count=300, seed=seed) for rule in ("a", "a AND NOT b", "a OR b")
+        }
+        for rule, bags in (cohorts | {"a > 30%": share_bags(0.3, count=300, seed=seed)}).items():
+            outcomes = planted_survival([bag.positive for bag in bags], hazard_ratio=5, seed=seed)
+            with explained(f"hazard {rule}-{seed}", _with_outcomes(bags, outcomes), config) as folder:
+                print(f"{rule}: {headlines(folder)}", flush=True)
+
+
+def values(seeds: range) -> None:
+    """The value is the percentage of a, with noise of half its spread."""
+    config = GIVEN | {"endpoints": {"amount": {"value": "amount"}}}
+    for seed in seeds:
+        bags = share_bags(0.3, seed=seed)
+        shares = np.array([100 * np.mean(bag.concepts == "a") for bag in bags])
+        amounts = np.random.default_rng(seed).normal(shares, shares.std() / 2).round(4)
+        with explained(f"value{seed}", _with_outcomes(bags, {"amount": amounts}), config) as folder:
+            print(f"seed {seed}: {headlines(folder)}", flush=True)
+
+
 def hidden(seeds: range) -> None:
     """The label follows tissue that the map scatters over its concepts."""
     for seed in seeds:
@@ -145,7 +177,7 @@ def counterfactuals(seeds: range) -> None:
             bags.append(PlantedBag(bag.features[kept], bag.concepts[kept], bag.positive))
         with explained(f"lesions{seed}", writing(bags)) as folder:
             for model, rows in table(folder, "counterfactuals").query("call == 'positive'").groupby("model"):
-                heatmaps = StoredHeatmaps((folder / "results/heatmaps" / model).glob("shard*.npz"))
+                heatmaps = StoredHeatmaps((folder / "results/heatmaps/label" / model).glob("shard*.npz"))
                 checkpoints = sorted(folder.glob(f"results/models/{model}-*/*.safetensors"))
                 inside, needed = [], []
                 for slide in rows["slide_id"][rows["found"]]:
@@ -204,7 +236,7 @@ def survival(seeds: range) -> None:
 
 
 if __name__ == "__main__":
-    trials = (noise, hnsc_noise, tint, shares, presence, hidden, counterfactuals, coverage, survival)
+    trials = (noise, hnsc_noise, tint, shares, presence, hazards, values, hidden, counterfactuals, coverage, survival)
     parts = {trial.__name__: trial for trial in trials}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)

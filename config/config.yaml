@@ -1,6 +1,9 @@
 # The demo: a synthetic study, which `make demo` generates and runs.
 samples: resources/demo/samples.tsv
-positive: positive
+endpoints:
+  label: {label: label, positive: positive}
+  survival: {time: time, event: event}
+covariates: [age]
 features:
   backbone: resnet18
 concepts:

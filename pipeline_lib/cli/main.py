@@ -55,6 +55,10 @@ def _parser() -> argparse.ArgumentParser:
     clean = command("clean", "clean:clean_results", "List results that the study no longer uses.", in_study=True)
     clean.add_argument("--delete", action="store_true", help="delete them")
 
+    compare = command("compare", "compare:compare_studies", "Compare studies of the same patients by paired tests.")
+    compare.add_argument("studies", type=Path, nargs="+", metavar="study", help="its folder, or its folder of results")
+    compare.add_argument("--output", type=Path, metavar="FILE", help="also write the tests as a TSV")
+
     export = command(
         "export", "export:export_results", "Write features for another tool, or patches as images.", in_study=True
     )

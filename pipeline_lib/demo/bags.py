@@ -73,6 +73,13 @@ def tinted_bags(strength: float, *, count: int = 120, seed: int = 0) -> list[Pla
     return bags
 
 
+def planted_survival(holds: Sequence[bool], *, hazard_ratio: float, seed: int = 0) -> dict[str, np.ndarray]:
+    """`time` and `event`, with this hazard ratio where a rule holds."""
+    random = np.random.default_rng([seed, 2])
+    survival, seen = random.exponential(60 / np.where(holds, hazard_ratio, 1)), random.uniform(0, 100, len(holds))
+    return {"time": np.minimum(survival, seen).round(2), "event": (survival <= seen).astype(int)}
+
+
 def _features(centres: np.ndarray, codes: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Each patch scatters around its concept's centre, and the whole bag is shifted a little."""
     width = centres.shape[1]

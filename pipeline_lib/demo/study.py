@@ -1,4 +1,4 @@
-"""A synthetic study whose labels follow a planted rule."""
+"""A synthetic study whose labels and survival follow a planted rule."""
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress, product
@@ -18,7 +18,9 @@ from pipeline_lib.study.errors import StudyError, listing
 from pipeline_lib.tables.writing import write_table
 
 PLANTED_RULE = "Neoplastic AND NOT Inflammatory"
-FOLLOW_UP_MONTHS = 96
+FOLLOW_UP_MONTHS = 144
+HAZARD_RATIO = 20
+"""Of the patients for whom the rule holds. It is large, so that 60 slides are enough to learn it."""
 
 
 def generate_demo(folder: Path, *, slides: int = 60, rule: str = PLANTED_RULE, seed: int = 0) -> Path:
@@ -63,7 +65,8 @@ def _slide(
     write_json(folder / files["annotations"], qupath.collection(outlines))
     write_table(folder / files["cells"], pd.DataFrame(section.cells, columns=["x", "y", "class"]))
     age = round(random.normal(63, 9))
-    survival = random.exponential(90 / (3 if positive else 1) / np.exp(0.02 * (age - 63)))
+    hazard_ratio = (HAZARD_RATIO if positive else 1) * np.exp(0.03 * (age - 63))
+    survival = 90 * np.sqrt(random.exponential() / hazard_ratio)
     seen = random.uniform(FOLLOW_UP_MONTHS / 3, FOLLOW_UP_MONTHS)
     clinical = {
         "site": random.choice(["A", "B", "C"]),

@@ -1,7 +1,8 @@
 """Set models side by side, and subgroups of patients."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,18 +16,19 @@ FEWEST_PAIRED = 20
 """Resampling fewer patients misjudges the variance."""
 MOST_SUBGROUPS = 200
 SUBGROUP_COLUMNS = ["column", "group", "patients", "metric", "value", "low", "high", "reason"]
+Name = TypeVar("Name")
 
 
 def paired_comparisons(
     statistics: Statistics,
-    patients: Mapping[str, pd.DataFrame],
-    pairs: Iterable[tuple[str, str]],
+    patients: Mapping[Name, pd.DataFrame],
+    pairs: Sequence[tuple[Name, Name]],
     resamples: Resamples,
     *,
     cross_validated: bool,
 ) -> pd.DataFrame:
     """`patients` has each model's rows for the same patients. `p_adjusted` allows for the number of pairs."""
-    draws = {name: resamples.mean(statistics.figure, rows) for name, rows in patients.items()}
+    draws = {name: resamples.mean(statistics.figure, patients[name]) for name in set(chain(*pairs))}
     rows = []
     for model, other in pairs:
         test = paired_test(draws[model], draws[other], cross_validated=cross_validated)

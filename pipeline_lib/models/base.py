@@ -57,6 +57,10 @@ class MILModel(nn.Module):
         """For training: the logits, and what the model adds to each bag's loss."""
         return self.pool(tokens, mask), torch.zeros(len(labels), device=labels.device)
 
+    def self_matches(self) -> list[tuple[int, int, int]]:
+        """The bag, patch and column of each training token that is a distance to its own patch, and so 0."""
+        return []
+
     def relevance(self, tokens: Tensor, target: int) -> Tensor:
         """Each patch's signed share in the log-odds of `target`, for one bag's N × width tokens."""
         raise NotImplementedError

@@ -68,6 +68,9 @@ class ProtoMIL(WeightedPooling):
     def embed(self, instances: Tensor) -> Tensor:
         return self.distance_maps(self.parts(instances)).amin((1, 2))
 
+    def self_matches(self) -> list[tuple[int, int, int]]:
+        return [(bag, patch, prototype) for prototype, (bag, patch, _) in enumerate(self.sources.tolist())]
+
     def scores_and_values(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         similarities = similarity(tokens) * self.active
         scores = self.gate(similarities)

@@ -112,7 +112,7 @@ def for_the_terminal(study: Results) -> Iterator[str]:
 
 def attention(study: Results) -> list[Finding]:
     of_endpoints = [
-        replace(finding, text=results.qualified(finding.text), endpoint=results.name)
+        replace(finding, endpoint=results.name)
         for results in study.endpoints
         for finding in (*_models(results), *_rules(results), *_groups(results))
     ]

@@ -167,10 +167,13 @@ class _Endpoint:
             if cross_validated:
                 shown = statistics.beats_guessing(rows, resamples)
                 self._add("better_than_guessing", {"target": list(shown), "shown": list(shown.values())}, model=name)
-        pairs = [*combinations(self.models, 2), *product(self.models, [MEAN_FEATURES])]
-        pairs += [(with_covariates(model), COVARIATES) for model in self.models if settings.covariates]
-        compared = paired_comparisons(statistics, patients, pairs, resamples, cross_validated=cross_validated)
-        self._add("comparisons", compared, cohort=cohort)
+        families = [
+            [*combinations(self.models, 2), *product(self.models, [MEAN_FEATURES])],
+            [(with_covariates(model), COVARIATES) for model in self.models if settings.covariates],
+        ]
+        for pairs in filter(None, families):
+            compared = paired_comparisons(statistics, patients, pairs, resamples, cross_validated=cross_validated)
+            self._add("comparisons", compared, cohort=cohort)
 
     def summary(self, tables: dict[str, pd.DataFrame]) -> Iterator[str]:
         title, metrics = self.statistics.title, tables["metrics"]

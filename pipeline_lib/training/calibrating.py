@@ -13,10 +13,11 @@ from pipeline_lib.training.bags import Bag, targets_of
 from pipeline_lib.training.inference import predict
 from pipeline_lib.training.trainer import Trainer
 
-LINEAR_PATH_MARGIN = 0.02
+LINEAR_PATH_MARGIN = 0.05
 """By how much the path may raise the validation loss. The network's is flattered, as it chose the epochs."""
-EASY_LOSS = 0.2
-"""Below this there is little to gain, and an average would blur a rule that the network has learnt sharply."""
+NEARLY_PERFECT = 0.97
+"""From this main figure on there is little to gain, and averaging would blur a sharply learnt rule."""
+FEWEST_FOR_A_CUT = 8
 
 
 def calibrated(chooser: Trainer, final: Trainer) -> tuple[MILModel, dict[str, Any]]:
@@ -30,10 +31,9 @@ def calibrated(chooser: Trainer, final: Trainer) -> tuple[MILModel, dict[str, An
         both = [logits, first(validation_means)]
         scales = [0.5 / objective.temperature(each, targets) for each in both]
         mixed = scales[0] * both[0] + scales[1] * both[1]
-        before, after = (
-            objective.validate(each, targets)["validation_loss"] for each in (2 * scales[0] * logits, mixed)
-        )
-        if after <= before + LINEAR_PATH_MARGIN * (before > EASY_LOSS * objective.loss(0 * logits, targets)[0]):
+        alone, together = (objective.validate(each, targets) for each in (2 * scales[0] * logits, mixed))
+        margin = LINEAR_PATH_MARGIN if alone[f"validation_{objective.metric}"] < NEARLY_PERFECT else 0
+        if together["validation_loss"] <= alone["validation_loss"] + margin:
             logits, (network_scale, linear_scale), linear, penalty = mixed, scales, first, tried_penalty
             if final is not chooser:
                 linear = Ridge(final.objective, np.concatenate([training_means, validation_means])).fit(penalty)
@@ -41,7 +41,7 @@ def calibrated(chooser: Trainer, final: Trainer) -> tuple[MILModel, dict[str, An
     summed = _scaled(WithLinearPath(model), network_scale)
     if linear:
         _set_path(summed, linear, linear_scale)
-    calibration = final.objective.calibration(logits, targets, lambda: predict(summed, final.capped(final.training)))
+    calibration = final.objective.calibration(logits, targets, lambda: predict(summed, _ordinary_bags(final)))
     _scaled(summed, 1 / calibration.temperature)
     summed.path.bias[-1] -= calibration.cut
     scores = objective.validate(logits, targets) | {"temperature": calibration.temperature}
@@ -52,6 +52,13 @@ def calibrated(chooser: Trainer, final: Trainer) -> tuple[MILModel, dict[str, An
         "linear_penalty": penalty,
     }
     return (summed.eval() if linear or calibration.cut else model), record
+
+
+def _ordinary_bags(trainer: Trainer) -> list[Bag]:
+    """A bag that holds a prototype scores far beyond any new one, and would move the cut."""
+    memorised = {bag for bag, _, _ in trainer.model.self_matches()}
+    others = [bag for number, bag in enumerate(trainer.training) if number not in memorised]
+    return trainer.capped(others if len(others) >= FEWEST_FOR_A_CUT else trainer.training)
 
 
 def _means(bags: Sequence[Bag]) -> np.ndarray:

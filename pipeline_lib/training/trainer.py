@@ -96,7 +96,7 @@ class Trainer:
         epochs = phase.epochs if choosing else self.state["choices"]["epochs"][phase.name]
         if not epochs:
             return
-        training = self._embedded(self.training) if phase.embedded else self.training
+        training = self._embedded_training() if phase.embedded else self.training
         validation = self._embedded(self.validation) if phase.embedded and choosing else None
         optimizer, average, now = self._optimizer(phase), copy.deepcopy(model), self.state["phase"]
         if now is None:
@@ -132,6 +132,14 @@ class Trainer:
 
     def _embedded(self, bags: Sequence[Bag]) -> list[Bag]:
         return [replace(bag, instances=tokens_of(self.model, bag.instances).cpu().numpy()) for bag in bags]
+
+    def _embedded_training(self) -> list[Bag]:
+        """No new patch is as like a prototype as its own, and the head would learn little else than to undo that."""
+        bags = self._embedded(self.training)
+        nearest = np.array([bag.instances[:].min(axis=0) for bag in bags])
+        for bag, patch, column in self.model.self_matches():
+            bags[bag].instances[:][patch, column] = np.delete(nearest[:, column], bag).min()
+        return bags
 
     def _optimizer(self, phase: Phase) -> torch.optim.Optimizer:
         settings = self.settings

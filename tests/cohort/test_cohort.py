@@ -8,8 +8,10 @@ from scipy import stats
 
 from pipeline_lib.cohort.analysis import CohortAnalysis, Symbolic
 from pipeline_lib.cohort.clustering import CannotCluster, cluster_patients, positive_like
-from pipeline_lib.cohort.permutation import cox_z, holm, permutation_test
-from pipeline_lib.cohort.survival import compare_survival, further_cox, kaplan_meier
+from pipeline_lib.cohort.permutation import cox_z, permutation_test
+from pipeline_lib.cohort.survival import compare_survival
+from pipeline_lib.metrics.cox import adjusted_cox, kaplan_meier
+from pipeline_lib.metrics.resampling import holm
 from pipeline_lib.study.config import parse_config
 from pipeline_lib.study.samples import read_sheet
 from pipeline_lib.study.settings.analysis import CohortSettings
@@ -63,7 +65,7 @@ def test_adjusting_for_a_confounder_removes_its_effect():
         {"time": random.exponential(np.exp(-age)), "event": True, "group": age + random.normal(size=400) > 0}
     )
     assert compare_survival(table)["p_cox"] < 1e-6
-    assert further_cox(table, covariates=pd.DataFrame({"age": age, "sex": list("fm") * 200}))["p_cox"] > 0.05
+    assert adjusted_cox(table, covariates=pd.DataFrame({"age": age, "sex": list("fm") * 200}))["p_cox"] > 0.05
 
 
 def test_the_permutation_test_ignores_what_the_label_brings_and_finds_what_it_does_not():

@@ -135,7 +135,9 @@ def test_protomil_follows_the_papers_formulas_on_grids():
         - model.settings.separation_weight * separation
         + 2e-4
     )
-    assert model.loss(tokens[None], None, torch.tensor([1])).item() == pytest.approx(expected.item(), abs=1e-4)
+    logits, penalties = model.logits_and_penalties(tokens[None], None, torch.tensor([1]))
+    loss = penalties - logits.log_softmax(1)[:, 1]
+    assert loss.item() == pytest.approx(expected.item(), abs=1e-4)
 
 
 def test_a_pruned_prototype_has_no_say():

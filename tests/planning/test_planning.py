@@ -51,13 +51,13 @@ def test_a_training_file_cannot_be_external(other):
 
 def test_cores_of_one_slide_are_different_patients():
     rows = [row | {"path": "array.svs", "mask": f"{row['slide_id']}.json"} for row in cohort()]
-    assert len({slide.group for slide in study(rows).training.splitting.slides}) == 12
+    assert len({slide.group for slide in study(rows).training.endpoints["label"].splitting.slides}) == 12
 
 
 def test_given_folds_must_keep_sites_and_copies_together():
     rows = cohort(fold=lambda n: n // 4, site=lambda n: f"h{n // 2}")
     by_site = {"train": {"group_by": "site"}}
-    assert study(rows, **by_site).training.folds == ["0", "1", "2"]
+    assert study(rows, **by_site).training.endpoints["label"].folds == ["0", "1", "2"]
     with pytest.raises(StudyError, match='site "h0" lies in the folds "0", "2"'):
         study([*rows[:-1], rows[-1] | {"site": "h0"}], **by_site)
     with pytest.raises(StudyError, match="copies of one file"):
@@ -66,7 +66,9 @@ def test_given_folds_must_keep_sites_and_copies_together():
 
 def test_an_unlabelled_slide_that_links_two_patients_joins_their_folds():
     link = {"slide_id": "x", "path": "1.svs", "patient_id": "p0"}
-    groups = {slide.slide_id: slide.group for slide in study([*cohort(), link]).training.splitting.slides}
+    groups = {
+        slide.slide_id: slide.group for slide in study([*cohort(), link]).training.endpoints["label"].splitting.slides
+    }
     assert groups["s0"] == groups["s1"] and len(set(groups.values())) == 11
 
 
@@ -82,7 +84,7 @@ def test_linking_finds_the_connected_components(groups):
 def test_check_describes_the_labels_and_warns_only_of_a_site_that_gives_them_away():
     def lines(site):
         rows = cohort(120, site=site, time=lambda n: 1 + n, event=lambda n: int(n < 30))
-        return "\n".join(describe_labels(study(rows).check.labels))
+        return "\n".join(describe_labels(*study(rows).check.labels))
 
     text = lines(lambda n: f"h{n % 2}")
     assert 'Class "b": 60 slides of 60 patients. This class is explained.' in text

@@ -58,7 +58,7 @@ class NumberObjective(Objective):
         temperature = self.temperature(logits, targets)
         scores = log_odds(of_training()) / temperature
         cut = two_means_cut(scores)
-        error = max(np.sqrt(2 * self.loss(logits / temperature, targets)[0]), SMALLEST_ERROR)
+        error = max((2 * self.loss(logits / temperature, targets)[0]) ** 0.5, SMALLEST_ERROR)
         step = error / LOGISTIC_PER_NORMAL
         origin = self.mean + self.spread * (cut - float(scores.mean()))
         return Calibration(temperature * step, cut / step, origin, self.spread * step)

@@ -49,6 +49,10 @@ class NumberStatistics(Statistics):
     def task(self) -> str:
         return f"predict “{self.endpoint.settings.columns['value']}”"
 
+    @property
+    def shown_score(self) -> tuple[str, str]:
+        return "predicted", f"predicted {self.endpoint.settings.columns['value']}"
+
     def scores(self, answers: Answers) -> np.ndarray:
         return answers.predictions[:, None]
 

@@ -56,7 +56,7 @@ class SurvivalObjective(Objective):
     def bag_losses(self, logits: "Tensor", targets: np.ndarray, *, smoothing: float) -> "Tensor":
         risk, event = logits[:, 1] - logits[:, 0], logits.new_tensor(targets[:, 1])
         hazard_ratio = risk.clamp(max=STEEPEST_AT).exp() * (1 + (risk - STEEPEST_AT).relu())
-        return logits.new_tensor(self._expected_events(targets)) * hazard_ratio - event * risk
+        return logits.new_tensor(self._expected_events(targets)) * (hazard_ratio - 1) - event * risk
 
     def loss(self, logits: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
         """Cox's negative log partial likelihood per event, with Breslow's ties, beyond that of equal risks."""

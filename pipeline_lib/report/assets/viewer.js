@@ -109,7 +109,7 @@ function switches({ present, probability, shapley }, map) {
     return element("label", {}, element("input", { type: "checkbox", checked: !viewer.off.has(name), onchange }), swatch(conceptColours.get(name), name), about);
   });
   update();
-  const hint = muted("The model's stored answer when it is shown only the ticked concepts, as if the classes were equally common.");
+  const hint = muted("The model's stored answer when it is shown only the ticked concepts. Above 0.5 it makes this call.");
   return [element("h3", {}, "Test the rule"), ...boxes, element("p", {}, `Score for ${endpoint().positive} `, result, bar, hint)];
 }
 
