@@ -77,7 +77,7 @@ rule audit_shortcuts:
         run=run_step,
         device=device,
     shell:
-        "{params.run} stages.explain:audit_shortcuts --settings {input.settings:q} --manifest {input.manifest:q}"
+        "{params.run} stages.audit:audit_shortcuts --settings {input.settings:q} --manifest {input.manifest:q}"
         " --folds {input.folds:q} --checkpoints {input.checkpoints:q} --concepts {input.concepts:q}"
         " --scores {input.scores:q} --heatmaps {input.heatmaps:q} --device {params.device}"
         " --verdicts {output.verdicts:q} --log {log:q}"

@@ -4,6 +4,7 @@ The options are the function's keyword arguments. A file is read first where the
 """
 
 import argparse
+import gc
 import importlib.util
 import logging
 import os
@@ -15,6 +16,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
+gc.set_threshold(200_000)  # at the usual 700, a quarter of a short job goes on searching new modules for garbage
 os.environ["OPENCV_FOR_THREADS_NUM"] = "1"  # it would start one thread per core of the node, whatever the job was given
 
 # Under --sdm conda the package is not installed. Load it alone, without the packages that lie beside it.

@@ -148,7 +148,9 @@ def test_groups_that_only_mirror_sites_with_other_survival_are_no_finding():
     table["label"] = np.where(random.random(200) < np.where(in_first_group, 0.8, 0.2), "b", "a")
     vectors, rows = pd.DataFrame(random.normal(size=(200, 2)) + 20 * in_first_group[:, None], columns=list("xy")), []
     for site in (None, sites.astype(str)):
-        analysis = CohortAnalysis(table.assign(site=site), pd.DataFrame(), "b", CohortSettings(permutations=199))
+        analysis = CohortAnalysis(
+            table.assign(site=site, stratum=table["label"]), pd.DataFrame(), "b", CohortSettings(permutations=199)
+        )
         analysis.add_symbolic(Symbolic("m", "c", vectors, ["x"], pd.Series("none", table.index)))
         rows.append(analysis.tables()["survival"].iloc[0])
     assert rows[0]["p_permutation"] <= 0.01 < 0.05 < rows[1]["p_permutation"]
