@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
-from scipy.stats import wilcoxon
 
 from pipeline_lib.tables.writing import Rows
 
@@ -47,6 +46,8 @@ def audit(
     subjects: Sequence[Subject], concepts: Sequence[str], graft: Grafting, *, most: int, seed: int
 ) -> dict[str, Rows]:
     """The rows of `shortcuts` and of `transfers`. The verdicts allow for the number of concepts."""
+    from scipy.stats import wilcoxon  # slow to import, and the report needs only the verdicts' names
+
     rows: dict[str, Rows] = {"shortcuts": [], "transfers": []}
     for concept in concepts:
         log_odds, flips = defaultdict(list), Counter[str]()

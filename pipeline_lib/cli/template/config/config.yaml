@@ -6,6 +6,14 @@ samples: config/samples.tsv
 # positive: tumor                                 # the class to explain; default: the one whose name says so, else the last
 # seed: 0
 
+# Without any endpoint, the sheet's `label` is learnt.
+# endpoints:
+#   grade: {label: grade, merge: {low: [G1, G2], high: [G3]}}
+#   os: {time: OS_MONTHS, event: OS_STATUS}
+#   age: {value: age}
+# covariates: [age, sex]         # for a baseline without slides, and adjusted hazard ratios
+# external: {site: [Utrecht]}    # kept out of all fitting
+
 # tiles: {mpp: 0.5, size: 224}
 
 # Midnight needs a GPU. To try things on a CPU, use resnet18.
