@@ -5,7 +5,9 @@ import json
 import logging
 import os
 import shlex
+import subprocess
 import sys
+import tempfile
 from functools import cache, partial
 from pathlib import Path
 
@@ -120,6 +122,21 @@ def python(wildcards):
     """Conda jobs use their environment's interpreter, and all others the one that runs Snakemake."""
     in_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
     return "python" if in_conda else sys.executable
+
+
+@cache
+def start_step_server():
+    """Only for jobs on this machine and in this environment. It ends when its input closes, as this process does."""
+    os.environ.pop("SLIDELOGIC_STEP_SERVER", None)  # that of a run which has started this one
+    on_cluster = workflow.resource_settings.nodes is not None or not workflow.is_main_process
+    if on_cluster or workflow.deployment_settings.deployment_method or workflow.output_settings.dryrun:
+        return None
+    address = os.path.join(tempfile.mkdtemp(), "steps")
+    os.environ.update(SLIDELOGIC_STEP_SERVER=address)
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS"), "1")
+    command = [sys.executable, ROOT / "scripts" / "run_step.py", "--serve", address]
+    quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+    return subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | threads, **quiet)
 
 
 def run_step(wildcards, output):

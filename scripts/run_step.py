@@ -16,6 +16,8 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
+import step_server
+
 gc.set_threshold(200_000)  # at the usual 700, a quarter of a short job goes on searching new modules for garbage
 os.environ["OPENCV_FOR_THREADS_NUM"] = "1"  # it would start one thread per core of the node, whatever the job was given
 
@@ -49,33 +51,48 @@ def start_logging(log: Path) -> None:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # a broken slide gets one line of ours
 
 
-def main(name: str, *words: str) -> None:
+def load(name: str) -> Callable[..., None]:
+    module, function = name.split(":")
+    return getattr(import_module(f"pipeline_lib.{module}"), function)
+
+
+def preload(name: str) -> None:
+    load(name)
+    if name == "stages.train:train_fold":  # the first optimiser imports half of torch's compiler
+        torch = import_module("torch")
+        torch.optim.SGD([torch.zeros(1)])
+
+
+def run(name: str, *words: str) -> int:
     from pipeline_lib.study.errors import StudyError
 
-    started = time.monotonic()
-    module, function = name.split(":")
-    step = getattr(import_module(f"pipeline_lib.{module}"), function)
+    started, step = time.monotonic(), load(name)
     options = parse_options(step, list(words))
     log = options.pop("log")
     start_logging(log)
     try:
         step(**options)
+        log.with_suffix(".seconds").write_text(f"{time.monotonic() - started:.2f}")
+        return 0
     except StudyError as error:
         for line in str(error).splitlines():
             logging.error("%s", line)
-        sys.exit(1)
     except OSError as error:
         logging.error("%s. Nothing is lost; mend it and run again.", error)
-        sys.exit(1)
     except Exception:
         logging.critical("This is a fault in SlideLogic. Please report it with this log.", exc_info=True)
-        sys.exit(1)
-    log.with_suffix(".seconds").write_text(f"{time.monotonic() - started:.2f}")
-    logging.shutdown()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)  # all is on disk, and unloading torch would take another second
+    finally:
+        logging.shutdown()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    return 1
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1] == "--serve":
+        step_server.serve(Path(sys.argv[2]), preload, run)
+    code = step_server.run_remotely(sys.argv[1:])
+    code = run(*sys.argv[1:]) if code is None else code
+    if code:
+        sys.exit(code)
+    os._exit(0)  # all is on disk, and unloading torch would take another second
