@@ -38,6 +38,7 @@ SECTIONS: dict[str, tuple[Any, Any]] = {
     "`explain`": (analysis.ExplainSettings, None),
     "`cohort`": (analysis.CohortSettings, None),
     "`report`": (analysis.ReportSettings, None),
+    "`packaging`": (analysis.PackagingSettings, None),
 }
 
 

@@ -38,9 +38,9 @@ if workflow.is_main_process:
         sys.exit(str(error))
     endpoints = endpoints_of(CONFIG, SHEET.samples).values()
     followed_up = any(has_survival(endpoint.samples) for endpoint in endpoints)
-    shape = [CONFIG.results, CONFIG.device, bool(endpoints), followed_up, len(SHEET.samples)]
+    shape = [CONFIG.results, CONFIG.package, CONFIG.device, bool(endpoints), followed_up, len(SHEET.samples)]
     os.environ.update(SLIDELOGIC_STUDY=json.dumps(shape))
-RESULTS, DEVICE, HAS_LABELS, HAS_SURVIVAL, SLIDE_COUNT = json.loads(os.getenv("SLIDELOGIC_STUDY"))
+RESULTS, PACKAGE, DEVICE, HAS_LABELS, HAS_SURVIVAL, SLIDE_COUNT = json.loads(os.getenv("SLIDELOGIC_STUDY"))
 SHARDS = range(shard_count(SLIDE_COUNT))
 GPUS = int(DEVICE != "cpu")
 

@@ -1,12 +1,19 @@
 # Input functions. Which batches, checkpoints and maps a job needs stands in the settings of its step.
 
 from pipeline_lib.steps import analysis, concepts, slides, training
+from pipeline_lib.steps.package import fit_in_package
+from pipeline_lib.study.package_files import SHIFT
 
 UNPLANNED = "a result of other settings"
 
 
 def distinct(lists):
     return list(dict.fromkeys(item for items in lists for item in items))
+
+
+def stored(*parts):
+    """A file of the package that this study applies, or else one that `split` or `train_fold` makes."""
+    return str(Path(PACKAGE or RESULTS, *parts))
 
 
 class Planned:
@@ -39,15 +46,16 @@ class Planned:
     def folds(self, wildcards):
         trained = [part.trained for part in self.settings(wildcards).parts]
         return distinct(
-            expand(rules.split.output.folds, digest=own.split, repeat=range(own.repeats)) for own in trained
+            [stored(*own.split_folder, f"repeat{repeat}.json") for repeat in range(own.repeats)] for own in trained
         )
 
     def checkpoints(self, wildcards):
-        pattern, trained = rules.train_fold.output.checkpoint, [part.trained for part in self.settings(wildcards).parts]
+        trained = [part.trained for part in self.settings(wildcards).parts]
         return distinct(
-            expand(pattern, model=model, digest=digest, repeat=range(own.repeats), fold=range(own.folds))
+            [stored(*own.model_folder(model), f"repeat{repeat}-fold{fold}.safetensors") for fold in range(own.folds)]
             for own in trained
-            for model, digest in own.models.items()
+            for model in own.models
+            for repeat in range(own.repeats)
         )
 
     def concepts(self, wildcards):
@@ -99,6 +107,8 @@ AUDIT = Planned("audits/{endpoint}/{model}/{map}", analysis.ExplainStep, Request
 EXPLAINING = Planned("steps/explain", analysis.Explaining, Requests.summary)
 GROUPING = Planned("steps/cohort", analysis.CohortStep, Requests.summary)
 VIEWS = Planned("steps/views", analysis.Views, Requests.per_slide)
+SHIFTING = Planned("steps/shift", training.Shift, Requests.averaging)
+PACKAGING = Planned("steps/package", analysis.Packaging, Requests.averaging)
 REPORTING = Planned("steps/report", analysis.Reporting, Requests.summary)
 
 
@@ -138,6 +148,8 @@ def feature_batches(wildcards):
 
 
 def fit_file(name, source, digest):
+    if PACKAGE:
+        return stored(fit_in_package(name))
     maker = rules.fit_cell_classifier if source.detects_cells else rules.fit_concepts
     return maker.output.fit.format(map=name, digest=digest)
 
@@ -189,3 +201,8 @@ def predictions_of_others(wildcards):
     parts = [part for part in EVALUATION.settings(wildcards).parts if part.has_others]
     pattern = rules.predict_others.output.logits
     return distinct(expand(pattern, endpoint=part.endpoint, model=list(part.trained.models)) for part in parts)
+
+
+def shift_reference(wildcards):
+    """A package of very few patients has none."""
+    return [path for path in [stored(SHIFT)] if os.path.exists(path)]

@@ -33,9 +33,9 @@ rule report:
         settings=results("steps/report/settings.json"),
         manifest=rules.gather_features.output.manifest,
         tables=expand(
-            results("steps/{stage}/tables.json"), stage=["features", "concepts", "train", "explain", "cohort"]
+            results("steps/{stage}/tables.json"),
+            stage=["features", "concepts", "train", "explain", "cohort"] + ["shift"] * bool(PACKAGE),
         ),
-        checkpoints=REPORTING.checkpoints,
         examples=expand(rules.draw_concepts.output.examples, shard=SHARDS),
         icons=expand(rules.slide_views.output.icons, shard=SHARDS),
     output:
@@ -67,6 +67,6 @@ rule report:
         results=results_folder,
     shell:
         "{params.run} report.page:write_report --settings {input.settings:q} --manifest {input.manifest:q}"
-        " --tables {input.tables:q} --checkpoints {input.checkpoints:q} --examples {input.examples:q}"
+        " --tables {input.tables:q} --examples {input.examples:q}"
         " --icons {input.icons:q} --figures {output.figures:q} --summary {output.summary:q}"
         " --results {params.results:q} --log {log:q}"

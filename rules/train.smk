@@ -92,6 +92,29 @@ rule fit_baselines:
         " --folds {input.folds:q} --logits {output.logits:q} --log {log:q}"
 
 
+rule measure_shift:
+    """Say how unlike a package's training slides each new slide is."""
+    input:
+        settings=results("steps/shift/settings.json"),
+        manifest=rules.gather_features.output.manifest,
+        reference=shift_reference,
+    output:
+        tables=results("steps/shift/tables.json"),
+    log:
+        results("logs/steps/shift/tables.log"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=SHIFTING.mem_mb,
+        runtime=SHIFTING.runtime,
+    params:
+        run=run_step,
+        results=results_folder,
+    shell:
+        "{params.run} stages.shift:measure_shift --settings {input.settings:q} --manifest {input.manifest:q}"
+        " --reference {input.reference:q} --tables {output.tables:q} --results {params.results:q} --log {log:q}"
+
+
 rule train:
     """Tabulate the held-out predictions, and score them."""
     input:
@@ -101,7 +124,8 @@ rule train:
         folds=EVALUATION.folds,
         checkpoints=EVALUATION.checkpoints,
         others=predictions_of_others,
-        baselines=rules.fit_baselines.output.logits if HAS_LABELS else [],
+        shift=rules.measure_shift.output.tables if PACKAGE else [],
+        baselines=rules.fit_baselines.output.logits if HAS_LABELS and not PACKAGE else [],
     output:
         published=[table("predictions", "train"), table("metrics", "train")] if HAS_LABELS else [],
         tables=results("steps/train/tables.json"),

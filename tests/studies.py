@@ -17,7 +17,9 @@ from pipeline_lib.demo.bags import planted_bags, write_bags
 from pipeline_lib.demo.histology import paint_section
 from pipeline_lib.demo.svs import write_svs
 from pipeline_lib.planning.study import Study as PlannedStudy
+from pipeline_lib.steps.training import Split
 from pipeline_lib.study.samples import read_sheet
+from pipeline_lib.training.checkpoints import read_checkpoint_record
 
 BIN = Path(sys.executable).parent
 QUICK = {
@@ -155,17 +157,23 @@ def bag_study(folder, count=24, **config):
     return study
 
 
+def slides_by_role(study, checkpoint):
+    record, splits = read_checkpoint_record(checkpoint), map(Split.read, study.folder.glob("results/splits/*/repeat*"))
+    slides = list(next(split for split in splits if split.checksum == record["split"]).slides)
+    return {role: [slides[row] for row in rows] for role, rows in record["rows"].items()}
+
+
 def assert_no_model_spoke_about_a_patient_it_saw(study):
     """From the results alone: find the checkpoints that give each prediction, and read whom they learnt from."""
     from pipeline_lib.training.bags import Bag
-    from pipeline_lib.training.checkpoints import load_model, read_checkpoint_record
+    from pipeline_lib.training.checkpoints import load_model
     from pipeline_lib.training.inference import predict
 
     sheet = pd.read_csv(study.folder / "samples.tsv", sep="\t").set_index("slide_id")
     runs = {}
     for path in sorted(study.checkpoints()):
-        record = read_checkpoint_record(study.folder / path)
-        seen = [*record["slides"]["training"], *record["slides"]["validation"]]
+        roles = slides_by_role(study, study.folder / path)
+        seen = [*roles["training"], *roles["validation"]]
         runs.setdefault(path.parent, []).append((load_model(study.folder / path), set(seen)))
     for row in study.table("predictions").itertuples():
         features = np.load(study.folder / sheet["features"][row.slide_id])

@@ -26,13 +26,14 @@ def show_status(configfile: Sequence[Path], config: Sequence[str]) -> None:
         (study.results / "models" / f"{name}-{digest}" / f"repeat{repeat}-fold{fold}.safetensors").exists()
         for trained in (plan.trained for plan in study.training.endpoints.values())
         for name, digest in trained.models.items()
+        if not study.package
         for repeat in range(trained.repeats)
         for fold in range(trained.folds)
     ]
     counts = {
         "tiles": f"{len(tiled) - left_out} of {len(slides.tile_keys)} slides, {left_out} left out",
         "features": f"{len(outcomes) - len(failed)} of {len(slides.keys)} slides, {len(failed)} failed, ",
-        "train": f"{sum(models)} of {len(models)} models, ",
+        "train": "from the package, " if study.package else f"{sum(models)} of {len(models)} models, ",
     }
     print(f"{'tiles':<10}{counts['tiles']}")
     for stage in ("features", "concepts", "train", "explain", "cohort", "report"):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pipeline_lib.features.backbones import backbone_for
 from pipeline_lib.steps.analysis import CohortStep, Explaining, ExplainStep, Reporting
+from pipeline_lib.steps.base import Step
 from pipeline_lib.steps.concepts import Assignment, Detection, Fitting, MapsStep
 from pipeline_lib.steps.slides import BatchedStep, Embedding
 from pipeline_lib.steps.training import Baselines, Prediction, Training
@@ -83,6 +84,10 @@ class Requests:
     def baselines(self, step: Baselines, _: int) -> Request:
         slides, fits = len(self._patches()), sum(part.trained.repeats * part.trained.folds for part in step.parts)
         return Request(2000 + 0.3 * slides, slides / 5 + fits * slides / 500)
+
+    def averaging(self, step: Step, _: int) -> Request:
+        slides = len(self._patches())
+        return Request(3000 + 0.3 * slides, slides / 5)
 
     def scoring(self, step: ExplainStep, shard: int) -> Request:
         return _inference(self._patches(shard, step.shards))

@@ -10,14 +10,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.cluster import hierarchy
-from sklearn.metrics import adjusted_rand_score
 
 from pipeline_lib.cohort.associations import association, compare_covariate, cross_table
-from pipeline_lib.cohort.clustering import CannotCluster, Clustering, cluster_patients, positive_like
+from pipeline_lib.cohort.clustering import (
+    FEWEST_MEMBERS,
+    CannotCluster,
+    Clustering,
+    cluster_patients,
+    place_patients,
+    positive_like,
+)
 from pipeline_lib.cohort.permutation import permutation_test
 from pipeline_lib.cohort.survival import compare_survival
 from pipeline_lib.metrics.cox import HELD_OUT_FACTOR, adjusted_cox, kaplan_meier
 from pipeline_lib.metrics.resampling import holm
+from pipeline_lib.steps.package import Findings
 from pipeline_lib.study.settings.analysis import CohortSettings
 
 SURVIVAL_COLUMNS = [
@@ -58,6 +65,8 @@ class Grouping:
     variance: Any = None
     """The shares that the first two principal components hold."""
     dendrogram: dict[str, Any] | None = None
+    clusters: dict[str, Any] | None = None
+    """What a package needs to place new patients."""
 
 
 @dataclass
@@ -69,6 +78,7 @@ class CohortAnalysis:
     positive: str
     settings: CohortSettings
     seed: int = 0
+    packaged: Findings | None = None
     rows: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
     groupings: list[Grouping] = field(default_factory=list)
     _by_composition: dict[str, pd.Series] = field(default_factory=dict)
@@ -108,35 +118,54 @@ class CohortAnalysis:
         if self.settings.only is not None:
             patients = patients[patients["label"] == self.settings.only]
         vectors, internal = symbolic.vectors.loc[patients.index], patients["cohort"].isna().to_numpy()
+        patients = patients.assign(absent_concepts=symbolic.absent)
         try:
-            clustering = cluster_patients(vectors.to_numpy(), internal, self.settings, seed=self.seed)
+            if self.packaged:
+                patients = self._place(names, grouping, patients, vectors)
+            else:
+                patients = self._cluster(symbolic, grouping, patients, vectors)
+                self._describe(names, patients[internal], vectors[internal])
         except CannotCluster as error:
             self.add_without_groups(symbolic.model, symbolic.map, str(error))
             return
-        patients = patients.assign(
-            cluster=clustering.clusters,
-            group=self._like(clustering.clusters, patients),
-            absent_concepts=symbolic.absent,
-        )
-        listed = patients.assign(
-            **names,
-            patient_id=patients.index,
-            positive_like=patients["group"],
-            pc1=clustering.plane[:, 0],
-            pc2=clustering.plane[:, 1],
-        )
+        listed = patients.assign(**names, patient_id=patients.index, positive_like=patients["group"])
         self.rows["clusters"] += listed[CLUSTER_COLUMNS].to_dict("records")
-        grouping.k, grouping.silhouettes, grouping.variance = clustering.k, clustering.silhouettes, clustering.variance
-        grouping.dendrogram = _dendrogram(clustering)
         self.groupings.append(grouping)
-        if symbolic.model == COMPOSITION:
-            self._by_composition[symbolic.map] = patients["cluster"]
-        else:
-            self._stability(names, clustering, patients, vectors[symbolic.without_negation])
-        self._describe(names, patients[internal], vectors[internal])
         for cohort, followed in self._followed_up(patients):
             test = self._symbolic_survival if symbolic.risks is None else self._held_out_survival
             test({"grouping": "/".join(names.values()), "cohort": cohort}, followed)
+
+    def _cluster(
+        self, symbolic: Symbolic, grouping: Grouping, patients: pd.DataFrame, vectors: pd.DataFrame
+    ) -> pd.DataFrame:
+        internal = patients["cohort"].isna().to_numpy()
+        clustering = cluster_patients(vectors.to_numpy(), internal, self.settings, seed=self.seed)
+        clusters, (pc1, pc2) = clustering.clusters, clustering.plane.T
+        patients = patients.assign(cluster=clusters, group=self._like(clusters, patients), pc1=pc1, pc2=pc2)
+        grouping.k, grouping.silhouettes, grouping.variance = clustering.k, clustering.silhouettes, clustering.variance
+        grouping.dendrogram = _dendrogram(clustering)
+        if np.count_nonzero(clusters[internal] == 1) >= FEWEST_MEMBERS:
+            named = {"queries": list(vectors.columns), "positive_like": np.unique(clusters[patients["group"]]).tolist()}
+            grouping.clusters = clustering.fitted.model_copy(update=named).model_dump(mode="json")
+        if symbolic.model == COMPOSITION:
+            self._by_composition[symbolic.map] = patients["cluster"]
+        else:
+            names = {"model": symbolic.model, "map": symbolic.map}
+            self._stability(names, clustering, patients, vectors[symbolic.without_negation])
+        return patients
+
+    def _place(
+        self, names: dict[str, str], grouping: Grouping, patients: pd.DataFrame, vectors: pd.DataFrame
+    ) -> pd.DataFrame:
+        assert self.packaged
+        fitted = self.packaged.clusters.get("/".join(names.values()))
+        if fitted is None or patients.empty:
+            raise CannotCluster("no patient has a rule" if fitted else "the package holds none")
+        clusters, plane = place_patients(vectors.reindex(columns=fitted.queries, fill_value=0).to_numpy(), fitted)
+        grouping.variance = fitted.variance
+        self.rows["cluster_rules"] += self.packaged.rows("cluster_rules", **names)
+        group = np.isin(clusters, fitted.positive_like)
+        return patients.assign(cluster=clusters, group=group, pc1=plane[:, 0], pc2=plane[:, 1])
 
     def _like(self, clusters: np.ndarray, patients: pd.DataFrame) -> np.ndarray:
         counted = (patients["cohort"].isna() & patients["label"].notna()).to_numpy()
@@ -147,6 +176,8 @@ class CohortAnalysis:
     def _stability(
         self, names: dict[str, str], clustering: Clustering, patients: pd.DataFrame, plain: pd.DataFrame
     ) -> None:
+        from sklearn.metrics import adjusted_rand_score  # slow to import
+
         variants = {
             f"k = {k}": clustering.by_k[k] for k in (clustering.k - 1, clustering.k + 1) if k in clustering.by_k
         }

@@ -7,13 +7,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import orjson
+from safetensors import safe_open
+from safetensors.numpy import load_file, save
 
 from pipeline_lib.features.store import Store
 from pipeline_lib.geometry.documents import Frame
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.steps.inputs import by_name
 from pipeline_lib.storage.arrays import Arrays, write_arrays
-from pipeline_lib.tables.values import common_spellings, natural_order
+from pipeline_lib.storage.files import to_json
+from pipeline_lib.study.errors import StudyError, listing
+from pipeline_lib.tables.values import common_spellings, named, natural_order
 
 NONE = -1
 
@@ -36,6 +41,13 @@ class SlideConcepts:
         table = np.array([order.index(name) if name in order else NONE for name in new_names] + [NONE], np.int16)
         return SlideConcepts(table[self.codes], order, self.source_names or self.names)
 
+    def as_packaged(self, names: list[str]) -> "SlideConcepts":
+        if unknown := [name for name, count in zip(self.names, self.counts()) if count and not named(name, names)]:
+            raise StudyError(
+                f"the package has no concept {listing(unknown)}, only {listing(names, 10)}. Add a rename or an ignore."
+            )
+        return self.recoded([named(name, names) for name in self.names], names)
+
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes[self.codes != NONE], minlength=len(self.names))
 
@@ -54,8 +66,19 @@ class Fit:
     def write(self, path: Path) -> None:
         write_arrays(path, self.arrays, {"names": self.names, "scores": self.scores, "encoder": self.encoder})
 
+    def to_safetensors(self) -> bytes:
+        """For a package."""
+        arrays = {name: np.array(values, order="C") for name, values in self.arrays.items()}
+        return save(
+            arrays,
+            {"slidelogic": to_json({"names": self.names, "scores": self.scores, "encoder": self.encoder}).decode()},
+        )
+
     @classmethod
     def read(cls, path: Path) -> "Fit":
+        if path.suffix == ".safetensors":
+            with safe_open(path, "numpy") as file:
+                return cls(load_file(path), **orjson.loads(file.metadata()["slidelogic"]))
         stored = Arrays(path)
         return cls(dict(stored), **stored.metadata)
 
@@ -88,13 +111,17 @@ class SlideSummary(NamedTuple):
     note: str
     """Why the slide has no concepts."""
     source_names: list[str] = []
+    packaged: bool = False
+    """Its names then count although no patch has them."""
 
 
-def write_map(path: Path, slides: Mapping[str, SlideConcepts], notes: Mapping[str, str]) -> None:
+def write_map(
+    path: Path, slides: Mapping[str, SlideConcepts], notes: Mapping[str, str], *, packaged: bool = False
+) -> None:
     """One shard of a map."""
     codes = {slide: concepts.codes.astype(np.int16) for slide, concepts in slides.items()}
     summaries = {
-        slide: (concepts.names, concepts.counts(), notes.get(slide, ""), concepts.source_names)
+        slide: (concepts.names, concepts.counts(), notes.get(slide, ""), concepts.source_names, packaged)
         for slide, concepts in slides.items()
     }
     write_arrays(path, codes, summaries)
@@ -112,8 +139,12 @@ class ConceptMap:
     @cached_property
     def names(self) -> list[str]:
         """The concepts that some patch has."""
-        pairs = (pair for summary in self._summaries.values() for pair in zip(summary.names, summary.counts))
-        return natural_order(self._spelling[name] for name, count in pairs if count)
+        return natural_order(
+            self._spelling[name]
+            for summary in self._summaries.values()
+            for name, count in zip(summary.names, summary.counts)
+            if count or summary.packaged
+        )
 
     @property
     def source_names(self) -> list[str]:

@@ -19,8 +19,8 @@ class Answers(NamedTuple):
     logits: np.ndarray
     origin: float
     unit: float
-    training_targets: np.ndarray
-    """One row for each patient that it learnt from."""
+    counts: list[int]
+    """The patients of each class that it learnt from."""
 
     @property
     def predictions(self) -> np.ndarray:
@@ -115,6 +115,15 @@ class Statistics(ABC):
 
     def counts(self, patients: pd.DataFrame) -> dict[str, int]:
         return {"patients": len(patients)}
+
+    @staticmethod
+    def describe_counts(rows: list[dict[str, Any]]) -> str:
+        """From the table `counts`."""
+        counts = {row["name"]: int(row["count"]) for row in rows}
+        details = [
+            f"{count:,} {name.removeprefix('patients_')}" for name, count in counts.items() if name != "patients"
+        ]
+        return f"{counts['patients']:,} patients" + f" ({', '.join(details)})" * bool(details)
 
     @abstractmethod
     def shortage(self, patients: pd.DataFrame) -> str:

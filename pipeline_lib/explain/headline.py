@@ -134,8 +134,9 @@ class HeadlineSearch:
         return terms
 
 
-def verdict(fidelity: Estimate, terms: list[Term]) -> str:
-    decides = all(term.effect.follows >= DECIDES_FROM for term in terms)
+def verdict(fidelity: Estimate, follows: list[float]) -> str:
+    """`follows` says, for each concept of the rule, how often the call follows it."""
+    decides = all(share >= DECIDES_FROM for share in follows)
     if decides and fidelity.value >= EXPLAINS_FROM and fidelity.low >= EXPLAINS_AT_LEAST:
         return EXPLAINS
     return PARTLY if fidelity.low >= PARTLY_AT_LEAST else DOES_NOT

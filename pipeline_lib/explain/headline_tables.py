@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from pipeline_lib.study.settings.analysis import ExplainSettings
 from pipeline_lib.tables.writing import Rows
 
 NO_FOLD = -1
+ONE_CALL = "all its slides get one call"
 UNKNOWN = Estimate(np.nan, np.nan, np.nan)
 
 
@@ -38,37 +40,26 @@ def headline_rows(
     slides: ExplainedSlides, target: int, settings: ExplainSettings, *, beats_guessing: bool, seed: int = 0
 ) -> dict[str, Rows]:
     """The rows of `headlines`, `headline_terms` and `amounts`. External cohorts score the rule as it is."""
-    cohorts = [None, *sorted({cohort for cohort in slides.cohorts if cohort})]
     rows: dict[str, Rows] = defaultdict(list)
-    if not beats_guessing:
-        reason = "it is not shown to be better than guessing on held-out patients"
-        return {"headlines": [_row(cohort, None, UNKNOWN, GUESSING, reason) for cohort in cohorts]}
-
-    _, patients = np.unique(slides.patients, return_inverse=True)
-    calls = Calls(dict(zip(slides.concepts, slides.shares.T)), slides.calls == target, patients)
-    interventions = Interventions.of(slides.probes, patients, slides.concepts, target)
-    search = HeadlineSearch(calls, interventions, settings.max_atoms, settings.negation)
-    held_out = slides.folds != NO_FOLD
-    rule = search.choose(held_out)
-    fidelity = search.cross_validated_fidelity(held_out, slides.folds) if rule else UNKNOWN
-    terms = search.terms(rule, held_out, seed=seed) if rule else []
-    rows["amounts"] = dose_response(list(slides.probes.values()), slides.concepts, target).to_dict("records")
-    if rule is None or verdict(fidelity, terms) == DOES_NOT:
-        reason = (
-            "no rule agrees well enough with its calls"
-            if rule
-            else "none of the rules that fit them is shown to be their cause"
-        )
-        rows["headlines"] = [
-            _row(cohort, None, UNKNOWN if cohort else fidelity, DOES_NOT, reason) for cohort in cohorts
-        ]
-        return rows
-
-    rows["headlines"].append(_row(None, rule, fidelity, verdict(fidelity, terms), ""))
-    for cohort in cohorts[1:]:
-        external = calls.fidelity(rule.truth(calls.shares), np.array(slides.cohorts) == cohort)
-        reason = "all its slides get one call" if np.isnan(external.value) else "the rule is not shown to hold here"
-        rows["headlines"].append(_row(cohort, rule, external, verdict(external, terms), reason))
+    rule, terms = None, []
+    own = _row(None, None, UNKNOWN, GUESSING, "it is not shown to be better than guessing on held-out patients")
+    if beats_guessing:
+        calls, held_out = _calls(slides, target), slides.folds != NO_FOLD
+        interventions = Interventions.of(slides.probes, calls.patients, slides.concepts, target)
+        search = HeadlineSearch(calls, interventions, settings.max_atoms, settings.negation)
+        own = _row(None, None, UNKNOWN, DOES_NOT, "none of the rules that fit them is shown to be their cause")
+        if rule := search.choose(held_out):
+            fidelity, terms = (
+                search.cross_validated_fidelity(held_out, slides.folds),
+                search.terms(rule, held_out, seed=seed),
+            )
+            judged = verdict(fidelity, [term.effect.follows for term in terms])
+            own = _row(None, rule, fidelity, judged, "no rule agrees well enough with its calls")
+        rows["amounts"] = dose_response(list(slides.probes.values()), slides.concepts, target).to_dict("records")
+    if own["rule"] is None:
+        rule, terms = None, []
+    rows["headlines"] = [own, *external_rows(slides, target, rule, [term.effect.follows for term in terms], own)]
+    rows["formulas"] = [{"formula": str(rule.formula)}] if rule else []
     for term in terms:
         rows["headline_terms"].append(
             {
@@ -82,6 +73,26 @@ def headline_rows(
                 "patients": term.effect.patients,
             }
         )
+    return rows
+
+
+def _calls(slides: ExplainedSlides, target: int) -> Calls:
+    _, patients = np.unique(slides.patients, return_inverse=True)
+    return Calls(dict(zip(slides.concepts, slides.shares.T)), slides.calls == target, patients)
+
+
+def external_rows(
+    slides: ExplainedSlides, target: int, rule: Rule | None, follows: list[float], own: Mapping[str, Any]
+) -> Rows:
+    """`own` is the cross-validation's row. Without a rule, each cohort repeats its verdict."""
+    rows, calls = [], _calls(slides, target)
+    for cohort in sorted({cohort for cohort in slides.cohorts if cohort}):
+        if rule is None:
+            rows.append(_row(cohort, None, UNKNOWN, own["verdict"], own["reason"]))
+            continue
+        fidelity = calls.fidelity(rule.truth(calls.shares), np.array(slides.cohorts) == cohort)
+        reason = ONE_CALL if np.isnan(fidelity.value) else "the rule is not shown to hold here"
+        rows.append(_row(cohort, rule, fidelity, verdict(fidelity, follows), reason))
     return rows
 
 

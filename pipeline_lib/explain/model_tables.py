@@ -26,22 +26,28 @@ def dropping_tables(heatmaps: Mapping[str, StoredHeatmaps]) -> dict[str, pd.Data
     }
 
 
-def prototype_rows(record: CheckpointRecord, maps: Mapping[str, ConceptMap]) -> Rows:
+def prototype_rows(record: CheckpointRecord, slide_ids: list[str], maps: Mapping[str, ConceptMap]) -> Rows:
     """Each prototype, with the commonest concept among its nearest patches in every map."""
     rows: Rows = []
     for number, prototype in enumerate(record.get("prototypes", []), 1):
+        neighbours = [
+            {"slide_id": slide_ids[near["slide"]], "patch": near["patch"], "part": near["part"]}
+            for near in prototype["neighbours"]
+        ]
         row = {
             "prototype": number,
             "weight": prototype["weights"][record["classes"].index(prototype["class"])],
             "class": prototype["class"],
             "kept": prototype["kept"],
-            "slide_id": prototype["slide_id"],
+            "slide_id": slide_ids[prototype["slide"]],
             "patch": prototype["patch"],
             "x": prototype["x"],
             "y": prototype["y"],
+            "part": prototype["part"],
+            "neighbours": neighbours,
         }
         for name, concepts in maps.items():
-            codes = [concepts[near["slide_id"]].codes[near["patch"]] for near in prototype["neighbours"]]
+            codes = [concepts[slide_ids[near["slide"]]].codes[near["patch"]] for near in prototype["neighbours"]]
             for code, count in Counter(code for code in codes if code != NONE).most_common(1):
                 row |= {f"concept_{name}": concepts.names[code], f"share_{name}": count / len(codes)}
         rows.append(row)

@@ -8,8 +8,9 @@ import numpy as np
 
 from pipeline_lib.explain.formulas import Formula, atom, majority, parse_formula
 from pipeline_lib.study.errors import StudyError, listing, suggestion
+from pipeline_lib.study.settings.analysis import ExplainSettings
 from pipeline_lib.study.settings.base import MOST_CONCEPTS
-from pipeline_lib.tables.values import name_key
+from pipeline_lib.tables.values import among, name_key
 
 
 @cache
@@ -84,3 +85,14 @@ def _templates(*atoms: Formula) -> Iterator[Formula]:
                 c & (a | b),
             )
             yield from (majority(a, b, c), a & b & ~c, a & c & ~b, b & c & ~a)
+
+
+def fits_map(query: str, concepts: list[str]) -> bool:
+    used = parse_formula(query).atoms
+    return among(used, concepts) == used
+
+
+def query_space(settings: ExplainSettings, concepts: list[str]) -> QuerySpace:
+    """With those of the user's queries whose concepts the map has."""
+    extra = [query for query in settings.queries if fits_map(query, concepts)]
+    return QuerySpace(concepts, negation=settings.negation, max_atoms=settings.max_atoms, extra=extra)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pipeline_lib.planning.concepts import ConceptPlan
+from pipeline_lib.planning.package import packaging_step
 from pipeline_lib.planning.training import EndpointPlan, TrainingPlan
 from pipeline_lib.steps.analysis import (
     CohortStep,
@@ -20,6 +21,7 @@ from pipeline_lib.steps.analysis import (
     Views,
 )
 from pipeline_lib.steps.base import Step
+from pipeline_lib.steps.package import HEADLINE_TABLES
 from pipeline_lib.study.endpoints import has_survival
 from pipeline_lib.study.settings.analysis import ExplainSettings
 from pipeline_lib.tables.values import named
@@ -28,7 +30,7 @@ AnyStep = TypeVar("AnyStep", bound=ExplainStep)
 ONE_VECTOR = "each slide has one vector, so there are no parts of it to take away"
 LOGGED_UNDER = {
     "concepts": ("fits/", "concepts/", "batches/cells/", "steps/concepts", "steps/overlays"),
-    "train": ("splits/", "models/", "predictions/", "steps/baselines", "steps/train"),
+    "train": ("splits/", "models/", "predictions/", "steps/baselines", "steps/shift", "steps/train"),
     "explain": ("sub_bags/", "heatmaps/", "audits/", "steps/explain"),
     "cohort": ("steps/cohort",),
 }
@@ -39,7 +41,9 @@ class AnalysisPlan:
         self, concepts: ConceptPlan, training: TrainingPlan, slide_table: Step, notes: list[str], *, largest_bag: int
     ) -> None:
         self.concepts, self.training, self.config = concepts, training, concepts.config
-        self.left_out = ONE_VECTOR if largest_bag == 1 and training.endpoints else ""
+        package = training.slides.package
+        one_vector = not package.explained if package else largest_bag == 1
+        self.left_out = ONE_VECTOR if one_vector and training.endpoints else ""
         self.explained = {} if self.left_out else training.endpoints
         self.models, self.maps = list(self.config.train.models), list(self.config.concepts)
         self.steps = concepts.steps | training.steps | {"steps/features": slide_table}
@@ -55,6 +59,8 @@ class AnalysisPlan:
             endpoints={name: self._cohort(plan) for name, plan in training.endpoints.items()},
         )
         self._add_report(notes)
+        if training.endpoints and not training.slides.package:
+            self.steps["steps/package"] = packaging_step(training, concepts, self._digests("steps/cohort"))
 
     def _digests(self, *folders: str) -> list[str]:
         return [self.training.slides.gathering.digest, *(self.steps[folder].digest for folder in folders)]
@@ -85,7 +91,7 @@ class AnalysisPlan:
         explain, audits = self.config.explain, []
         dropping = explain.with_only("faithfulness_slides")
         checks = explain.with_only("shuffles", "resamples", "check_patches")
-        transfers = explain.with_only("benign", "transfers")
+        transfers = explain.with_only() if self.training.slides.package else explain.with_only("benign", "transfers")
         for model in self.models:
             folder = f"{plan.endpoint.name}/{model}"
             self.steps[f"heatmaps/{folder}"] = self._step(Scoring, plan, [model], [], dropping)
@@ -95,7 +101,16 @@ class AnalysisPlan:
                 audits.append(f"audits/{folder}/{name}")
                 self.steps[audits[-1]] = self._step(ExplainStep, plan, [model], [name], transfers, after=scored)
         targets = plan.endpoint.explained_classes
-        return self._step(EndpointExplaining, plan, self.models, self.maps, explain, after=audits, targets=targets)
+        return self._step(
+            EndpointExplaining,
+            plan,
+            self.models,
+            self.maps,
+            explain,
+            after=audits,
+            targets=targets,
+            packaged=plan.packaged(*HEADLINE_TABLES),
+        )
 
     def _cohort(self, plan: EndpointPlan) -> EndpointCohort:
         cohort = self.config.cohort
@@ -120,6 +135,7 @@ class AnalysisPlan:
             pairs=[(model, name) for model in self.models for name in self.maps if not self.left_out],
             has_survival=has_survival(plan.endpoint.samples),
             seed=self.config.seed,
+            packaged=plan.packaged("cluster_rules", clusters=True),
         )
 
     def _add_report(self, notes: list[str]) -> None:
@@ -136,6 +152,7 @@ class AnalysisPlan:
             shards=self.concepts.shards,
             geojson=config.report.geojson,
         )
+        package = self.training.slides.package
         logs = {
             stage: [Path(config.results, "logs", folder) for folder in self.steps if folder.startswith(starts)]
             for stage, starts in LOGGED_UNDER.items()
@@ -152,12 +169,16 @@ class AnalysisPlan:
                 covariates=plan.covariates,
                 folds=plan.folds,
                 given_folds=bool(plan.given_folds),
+                packaged=plan.packaged("counts", "metrics", "baselines", "sites", "shortcuts", "prototypes"),
                 targets={sample.slide_id: sample.target for sample in plan.endpoint.samples},
             )
             for name, plan in self.training.endpoints.items()
         }
         self.steps["steps/report"] = Reporting(
-            upstream=self._digests(*(f"steps/{name}" for name in ("features", "overlays", "train", "cohort", "views"))),
+            upstream=self._digests(
+                *(f"steps/{name}" for name in ("features", "overlays", "train", "cohort", "views")),
+                *["steps/shift"] * bool(package),
+            ),
             endpoints=endpoints,
             maps=maps,
             shards=self.concepts.shards,
@@ -173,6 +194,8 @@ class AnalysisPlan:
             include=config.include,
             exclude=config.exclude,
             given_outlines=any({"mask", "exclude"} & sample.files.keys() for sample in self.concepts.usable),
+            packaged_features=package.features if package else None,
+            packaged_concepts=package.concepts if package else {},
             notes=notes,
             logs=logs,
         )

@@ -18,6 +18,7 @@ from pipeline_lib.steps.concepts import (
     FittingSlide,
     Overlays,
 )
+from pipeline_lib.steps.package import fit_in_package
 from pipeline_lib.steps.slides import Download
 from pipeline_lib.storage.files import digest
 from pipeline_lib.study.samples import Sample
@@ -56,7 +57,10 @@ class ConceptPlan:
     def _add_map(self, name: str) -> None:
         settings = self.config.concepts[name]
         files = self._files(settings)
-        if settings.fitted:
+        package = self.slides.package
+        if settings.fitted and package:
+            self.fits[name] = digest(package.checksums[fit_in_package(name)])
+        elif settings.fitted:
             self._add_fit(name, files)
         detection = None
         if isinstance(settings, CellMap | CellClassifierMap) and settings.detects_cells:
@@ -72,6 +76,7 @@ class ConceptPlan:
             detections=detection.detections if detection else None,
             labels={sample.slide_id: sample.label for sample in self.usable} if needs_labels else {},
             positive=self.positive if needs_labels else None,
+            names=package.concepts[name] if package else None,
         )
 
     def _add_fit(self, name: str, files: dict[str, InputFile]) -> None:
@@ -138,6 +143,7 @@ class ConceptPlan:
             clusters=clusters,
             sites={sample.slide_id: (sample.patient_id, sample.site) for sample in self.usable if sample.site},
             labels={sample.slide_id: sample.label for sample in self.usable},
+            packaged=self.slides.package is not None,
         )
         self.steps["steps/overlays"] = Overlays(
             upstream=[tables.digest],

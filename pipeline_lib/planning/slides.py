@@ -11,6 +11,7 @@ from pipeline_lib.planning.misread import misread_among
 from pipeline_lib.steps.base import InputFile
 from pipeline_lib.steps.drafts import WORKSPACE
 from pipeline_lib.steps.manifest import READER_VERSION, TileRecord, find_outcome, find_tiles, tiles_file
+from pipeline_lib.steps.package import Package
 from pipeline_lib.steps.slides import Checksums, Embedding, GatheredSlide, Gathering, PendingSlide, Tiling
 from pipeline_lib.storage.files import digest
 from pipeline_lib.storage.fingerprints import SAMPLED_ABOVE_BYTES, Fingerprints
@@ -27,12 +28,13 @@ SAMPLED_ABOVE = dict.fromkeys(("mask", "exclude", "cells"), 2**26)
 class SlidePlan:
     """`forced` names the rules whose results are to be made again."""
 
-    def __init__(self, config: Config, samples: list[Sample], forced: Set[str]) -> None:
+    def __init__(self, config: Config, samples: list[Sample], forced: Set[str], package: Package | None = None) -> None:
+        self.package = package
         self.config, self.samples, self.forced = config, samples, forced
         self.results = Path(config.results)
         self.imported = "features" in samples[0].files
         self.source_column = "features" if self.imported else "path"
-        self.tile_columns = ("path", "mask", "exclude", *(["cells"] if config.tiles.centre == "cells" else []))
+        self.tile_columns = ("path", *config.tiles.outline_columns)
         features = config.features
         self.features = (
             features.with_only("patch_size_level0") if self.imported else features.without("patch_size_level0")
@@ -243,6 +245,7 @@ class SlidePlan:
             imported=self.imported,
             max_damaged=self.config.tiles.max_damaged,
             max_failed=self.config.features.max_failed,
+            packaged=self.package.features if self.package else None,
         )
 
     def _slide_file(self, sample: Sample) -> InputFile | None:

@@ -9,10 +9,12 @@ from pipeline_lib.features.backbones import backbone_for
 from pipeline_lib.planning.analysis import AnalysisPlan
 from pipeline_lib.planning.clusters import ClusterHistory
 from pipeline_lib.planning.concepts import ConceptPlan
+from pipeline_lib.planning.package import package_problems, usable_maps
 from pipeline_lib.planning.slides import SlidePlan
 from pipeline_lib.planning.training import TrainingPlan
 from pipeline_lib.steps.base import Step
 from pipeline_lib.steps.manifest import Manifest
+from pipeline_lib.steps.package import Package
 from pipeline_lib.steps.slides import Check, Download, PendingSlide, SlideTable
 from pipeline_lib.study.config import Config
 from pipeline_lib.study.endpoints import Endpoint, endpoints_of, sheet_positive
@@ -35,19 +37,23 @@ class Study:
     def __init__(
         self, config: Config, sheet: Sheet, *, targets: Collection[str] = ("report",), forced: Set[str] = frozenset()
     ) -> None:
-        self.config, self.samples, self.notes, self.forced = config, sheet.samples, list(sheet.notes), forced
+        self.package, lost_maps = Package.open(Path(config.package)) if config.package else None, list[str]()
+        if self.package:
+            refuse(package_problems(config, self.package, sheet.samples, set(targets)))
+            config, lost_maps = usable_maps(config, sheet.samples)
+        self.config, self.samples, self.notes, self.forced = config, sheet.samples, [*lost_maps, *sheet.notes], forced
         self.results, self.stages = Path(config.results), stages_for(targets)
         self.manifest = self.results / "manifest" / "manifest.json"
         self.left_out, self.endpoints = sheet.left_out, endpoints_of(config, sheet.samples)
         _validate(config, sheet, self.endpoints.values(), targets)
         try:
-            self.slides = SlidePlan(config, sheet.samples, forced)
+            self.slides = SlidePlan(config, sheet.samples, forced, self.package)
             self.sizes = self.slides.sizes
             self.people = self._people()
             self.histories = {
                 name: ClusterHistory(name, settings, self.slides)
                 for name, settings in config.concepts.items()
-                if settings.source == "clusters" and "concepts" in self.stages
+                if settings.source == "clusters" and "concepts" in self.stages and not self.package
             }
             self.stale: set[str] = set()
             """Steps that must run although their settings are unchanged."""
@@ -112,7 +118,9 @@ class Study:
         if manifest and {slide: record.status for slide, record in manifest.slides.items()} != statuses:
             self.stale.add("manifest")  # as when another study has embedded a slide that had failed
         return steps | {
-            "weights/backbone": Download(features=slides.features.with_only("backbone", "weights")),
+            "weights/backbone": Download(
+                features=slides.features.with_only("backbone", "weights"), packaged=slides.gathering.packaged
+            ),
             "batches/features": slides.embedding,
             "manifest": slides.gathering,
         }
@@ -178,7 +186,7 @@ class Study:
 
 def _validate(config: Config, sheet: Sheet, endpoints: Collection[Endpoint], targets: Collection[str]) -> None:
     problems = list(problems_of(config, sheet, endpoints, stages_for(targets)))
-    if {"train", "explain", "cohort"} & set(targets) and not endpoints:
+    if {"train", "explain", "cohort", "package"} & set(targets) and not endpoints:
         problems.append(
             f'{config.samples}: no slide has a "label", so nothing can be trained. Add the column, or name'
             ' yours under "endpoints".'

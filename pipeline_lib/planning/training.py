@@ -5,6 +5,7 @@ from typing import Any
 
 from pipeline_lib.planning.slides import SlidePlan
 from pipeline_lib.steps.base import Step
+from pipeline_lib.steps.package import Findings, Package
 from pipeline_lib.steps.slides import Labels
 from pipeline_lib.steps.training import (
     Baselines,
@@ -16,9 +17,11 @@ from pipeline_lib.steps.training import (
     Evaluation,
     LabelledSlide,
     Prediction,
+    Shift,
     Splitting,
     Training,
 )
+from pipeline_lib.storage.files import digest
 from pipeline_lib.study.endpoints import Endpoint
 from pipeline_lib.study.errors import refuse
 from pipeline_lib.study.patients import Groups, grouped, leaks_through_copies, linked
@@ -33,9 +36,16 @@ class TrainingPlan:
         self.endpoints = {name: EndpointPlan(slides, endpoint, failed, people) for name, endpoint in endpoints.items()}
         self.steps = {folder: step for plan in self.endpoints.values() for folder, step in plan.steps.items()}
         upstream, plans = [slides.gathering.digest], self.endpoints.items()
-        self.steps["steps/baselines"] = Baselines(
-            upstream=upstream, endpoints={name: plan.baselines() for name, plan in plans}
-        )
+        if slides.package:
+            usable = [
+                (each.slide_id, each.patient_id, each.cohort) for each in slides.samples if each.slide_id not in failed
+            ]
+            self.steps["steps/shift"] = Shift(
+                upstream=[*upstream, *slides.package.checksums_under("shift")], slides=usable
+            )
+        else:
+            baselines = {name: plan.baselines() for name, plan in plans}
+            self.steps["steps/baselines"] = Baselines(upstream=upstream, endpoints=baselines)
         self.steps["steps/train"] = Evaluation(
             upstream=upstream, endpoints={name: plan.evaluation() for name, plan in plans}
         )
@@ -62,16 +72,24 @@ class EndpointPlan:
         self.given_folds = natural_order(sample.fold for sample in endpoint.cross_validated if sample.fold)
         self.folds = self.given_folds or [str(fold) for fold in range(train.folds)]
         self.cases = self._cases()
+        self.steps: dict[str, Step] = {}
+        self.splitting: Splitting | None = None
+        self.trained = self._from_package(slides.package) if slides.package else self._to_train()
+        for name in train.models:
+            self.steps[f"predictions/{endpoint.name}/{name}"] = Prediction(
+                **self.using([name]), upstream=[slides.gathering.digest], patient_bags=train.bags == "patient"
+            )
 
+    def _to_train(self) -> CrossValidation:
+        config, train, digests = self.config, self.config.train, {}
         split = self.splitting = Splitting(
-            kind=endpoint.settings.kind,
+            kind=self.endpoint.settings.kind,
             slides=self._labelled_slides(),
-            classes=endpoint.classes,
+            classes=self.endpoint.classes,
             folds=self.folds,
             seed=config.seed,
         )
-        self.steps: dict[str, Step] = {f"splits/{split.digest}": split}
-        digests = {}
+        self.steps[f"splits/{split.digest}"] = split
         for name, model in train.models.items():
             training = Training(
                 split=split.digest,
@@ -83,11 +101,22 @@ class EndpointPlan:
             )
             digests[name] = training.digest
             self.steps[f"models/{name}-{training.digest}"] = training
-        self.trained = CrossValidation(split=split.digest, folds=len(self.folds), repeats=train.repeats, models=digests)
-        for name in digests:
-            self.steps[f"predictions/{endpoint.name}/{name}"] = Prediction(
-                **self.using([name]), upstream=[slides.gathering.digest], patient_bags=train.bags == "patient"
-            )
+        return CrossValidation(split=split.digest, folds=len(self.folds), repeats=train.repeats, models=digests)
+
+    def _from_package(self, package: Package) -> CrossValidation:
+        name, train = self.endpoint.name, self.config.train
+        self.folds = [str(fold) for fold in range(package.folds[name])]
+        return CrossValidation(
+            split=digest(package.checksums_under(f"endpoints/{name}/repeat")),
+            folds=len(self.folds),
+            repeats=train.repeats,
+            models={model: digest(package.checksums_under(f"endpoints/{name}/{model}/")) for model in train.models},
+            packaged_as=name,
+        )
+
+    def packaged(self, *tables: str, clusters: bool = False) -> Findings | None:
+        package = self.slides.package
+        return package.endpoints[self.endpoint.name].only(*tables, clusters=clusters) if package else None
 
     def using(self, models: Collection[str], **changes: Any) -> dict[str, Any]:
         """What every step gets that uses these models."""
@@ -117,8 +146,8 @@ class EndpointPlan:
 
     @property
     def covariates(self) -> list[str]:
-        """Those that any cross-validated slide has a value in."""
-        slides = self.labelled.values()
+        """Those that any cross-validated slide has a value in or, with a package, any slide."""
+        slides = self.labelled.values() or self.usable
         return [column for column in self.endpoint.covariates if any(column in slide.extra for slide in slides)]
 
     def evaluation(self) -> EndpointEvaluation:
@@ -132,6 +161,7 @@ class EndpointPlan:
             cells=self._cells([*self.covariates, *subgroups]),
             grouped_by_site=self.config.train.group_by == "site",
             seed=self.config.seed,
+            packaged=self.packaged(),
         )
 
     def labels(self) -> Labels:

@@ -7,7 +7,9 @@ from typing import Any
 from pipeline_lib.cohort.analysis import COMPOSITION
 from pipeline_lib.explain.audit import CONFIRMED, SUSPECTED
 from pipeline_lib.explain.headline import EXPLAINS, GUESSING
+from pipeline_lib.explain.headline_tables import ONE_CALL
 from pipeline_lib.features.backbones import backbone_for
+from pipeline_lib.metrics.shift import has_shifted
 from pipeline_lib.report.results import EndpointResults, Results
 from pipeline_lib.steps.training import COVARIATES, MEAN_FEATURES, with_covariates
 from pipeline_lib.study.errors import listing
@@ -39,6 +41,8 @@ def headline_sentence(row: dict[str, Any]) -> str:
     """For a row of `headlines`. Without a rule, it says why there is none."""
     if row["verdict"] == GUESSING:
         return f"No rule for “{row['target']}”: the model is not shown to be better than guessing."
+    if row["reason"] == ONE_CALL:
+        return f"The rule cannot be tested here, as {ONE_CALL}."
     if row["rule"] is None:
         return f"These concepts do not explain its calls of “{row['target']}”: {row['reason']}."
     says = "says" if row["verdict"] == EXPLAINS else "tends to say"
@@ -66,7 +70,11 @@ def survival_sentence(row: dict[str, Any], positive: str) -> str:
 
 
 def survival_summary(results: EndpointResults) -> str:
-    rows = [row for row in results.rows("survival", cohort=None) if not row["grouping"].startswith(COMPOSITION)]
+    rows = [
+        row
+        for row in results.rows("survival", cohort=results.main_cohort)
+        if not row["grouping"].startswith(COMPOSITION)
+    ]
     sentences = [survival_sentence(row, str(results.endpoint.positive)) for row in rows if row["grouping"] == "label"]
     tests = {
         "p_permutation_adjusted": "beyond what their labels and sites explain",
@@ -79,11 +87,15 @@ def survival_summary(results: EndpointResults) -> str:
     return " ".join(sentences) or "No rule-based groups could be tested."
 
 
-def who_was_learnt_from(results: EndpointResults) -> str:
-    patients = results.patients(results.endpoint.models[0], None, repeat=0)
-    counts = results.statistics.counts(patients)
-    details = [f"{count:,} {name.removeprefix('patients_')}" for name, count in counts.items() if name != "patients"]
-    return f"{patients['patient_id'].nunique():,} patients" + f" ({', '.join(details)})" * bool(details)
+def calls_sentence(results: EndpointResults, model: str) -> str:
+    calls = results.select("calls", model=model, repeat=0)
+    if len(calls) == 1:
+        (row,), (column, title) = calls.to_dict("records"), results.statistics.shown_score
+        return f"It calls this patient “{row['call']}”, with {title} {row[column]:.3g}."
+    counts = calls["call"].value_counts().items()
+    return (
+        f"Its calls of the {len(calls):,} new patients: {', '.join(f'{count:,} “{name}”' for name, count in counts)}."
+    )
 
 
 def added_value_sentence(results: EndpointResults, model: str) -> str:
@@ -99,13 +111,16 @@ def added_value_sentence(results: EndpointResults, model: str) -> str:
 def for_the_terminal(study: Results) -> Iterator[str]:
     """The first screen in short. It follows the earlier stages' lines about the slides and the main figures."""
     for results in study.explained:
-        for row in results.rows("headlines", cohort=None):
-            who = results.qualified(f"{title_of(row['model'])} on “{row['map']}”")
+        for row in (row for row in results.rows("headlines") if bool(row["cohort"]) == study.applies_package):
+            who = results.qualified(
+                f"{title_of(row['model'])} on “{row['map']}”" + f", in “{row['cohort']}”" * study.applies_package
+            )
             if row["rule"] is None:
                 yield f"{who}: {headline_sentence(row)}"
             else:
                 fidelity = f"fidelity {row['fidelity']:.2f}, 95 % CI {row['low']:.2f} to {row['high']:.2f}"
                 yield f"{who}: {row['rule']} {row['verdict']} its calls of “{row['target']}” ({fidelity})."
+    yield from (finding.text for finding in _shift(study))
     if concerns := attention(study):
         yield f"Needs attention: {len(concerns)} point{'s' * (len(concerns) > 1)} on the report's first screen."
 
@@ -116,7 +131,24 @@ def attention(study: Results) -> list[Finding]:
         for results in study.endpoints
         for finding in (*_models(results), *_rules(results), *_groups(results))
     ]
-    return [*_slides(study), *_concepts(study), *_backbone(study), *of_endpoints]
+    return [*_shift(study), *_slides(study), *_concepts(study), *_backbone(study), *of_endpoints]
+
+
+def _shift(results: Results) -> Iterator[Finding]:
+    slides = results.tables["shift"]
+    if results.applies_package and slides.empty:
+        yield Finding(
+            "The package learnt from too few patients to tell whether these slides are like theirs.", "slides"
+        )
+    for cohort, members in slides.groupby("cohort") if len(slides) else []:
+        unfamiliar = members[members["unfamiliar"]].sort_values("distance", ascending=False)["slide_id"]
+        patients = members.groupby("patient_id")["distance"].mean() > 1
+        counts = f"{len(unfamiliar):,} of {len(members):,} slides of “{cohort}” are unlike the training slides"
+        if has_shifted(int(patients.sum()), len(patients)):
+            remedy = "Check the tissue, stain, scanner and features before you trust any prediction"
+            yield Finding(f"The whole cohort has shifted: {counts}. {remedy}.", "slides")
+        elif len(unfamiliar):
+            yield Finding(f"{counts}, so their predictions are less sure: {listing(unfamiliar, 3)}.", "slides")
 
 
 def _slides(results: Results) -> Iterator[Finding]:
@@ -154,7 +186,11 @@ def _concepts(results: Results) -> Iterator[Finding]:
 
 
 def _models(results: EndpointResults) -> Iterator[Finding]:
-    yield from (Finding(row["warning"], "models") for row in results.rows("sites") if row["warning"])
+    for row in (row for row in results.rows("sites") if row["warning"]):
+        packaged = (
+            f"The models may have learnt the site, which alone gave AUROC {row['auroc']:.2f} where they were trained."
+        )
+        yield Finding(packaged if results.applies_package else row["warning"], "models")
     for row in results.rows("metrics", metric=results.statistics.metric):
         if row["low"] is not None and row["low"] <= results.statistics.chance:
             where = f" on “{row['cohort']}”" if row["cohort"] else ""
@@ -180,7 +216,10 @@ def _rules(results: EndpointResults) -> Iterator[Finding]:
                 f"{single} of {len(reasons)} slides hold only one concept of “{name}”, so they have no rule.", "rules"
             )
     for row in results.rows("shortcuts"):
-        if row["verdict"] in (CONFIRMED, SUSPECTED):
+        if row["verdict"] in (CONFIRMED, SUSPECTED) and results.applies_package:
+            found = f"a shortcut through {row['concept']} was {row['verdict']} in the study that made the package"
+            yield Finding(f"{title_of(row['model'])} on “{row['map']}”: {found}.", "rules")
+        elif row["verdict"] in (CONFIRMED, SUSPECTED):
             text = (
                 f"{title_of(row['model'])} on “{row['map']}”: shortcut {row['verdict']}. {row['concept']} is listed as"
                 " benign, but raises a negative slide's probability by"

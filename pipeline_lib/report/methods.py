@@ -56,11 +56,12 @@ class Methods:
     def __init__(self, results: Results) -> None:
         self.results, self.settings, self.manifest = results, results.settings, results.manifest
         self.references: list[str] = []
-        parts = [self._features(), self._concepts()]
-        parts += (
-            [self._training(), *map(self._endpoint, results.endpoints), self._baselines()] if results.endpoints else []
-        )
-        parts += [self._explaining(), self._headlines(), self._cohort()] if results.explained else []
+        parts = [self._features(), *([self._concepts()] if self.settings.concepts else [])]
+        if results.applies_package:
+            parts.append(self._package())
+        elif results.endpoints:
+            parts += [self._training(), *map(self._endpoint, results.endpoints), self._baselines()]
+            parts += [self._explaining(), self._headlines(), self._cohort()] if results.explained else []
         self.paragraphs = [*parts, f"The analysis used SlideLogic {__version__} with seed {self.settings.seed}."]
 
     def _cite(self, key: str) -> str:
@@ -122,6 +123,26 @@ class Methods:
             for name, own in self.settings.concepts.items()
         ]
         return f"Patches were assigned to concepts in the map {'; and in the map '.join(maps)}."
+
+    def _package(self) -> str:
+        train, endpoints = self.settings.train, self.results.endpoints
+        models = " and ".join(f"{title_of(own.kind)}{self._cite(own.kind)}" for own in train.models.values())
+        tasks = "; and to ".join(
+            f"{each.statistics.task}, on {each.statistics.describe_counts(each.rows('counts'))}" for each in endpoints
+        )
+        explained = (
+            f" Slides were explained with Symb-xMIL{self._cite('symb')}. Fidelity is the balanced agreement of the"
+            " package’s headline rule with the models’ calls, and patients joined the nearest of its clusters."
+        ) * any(each.endpoint.pairs for each in endpoints)
+        shift = (
+            " A slide counted as unlike the training slides if the Mahalanobis distance of its mean features lay more"
+            " than two robust standard deviations above that of held-out training patients, on a logarithmic scale."
+        ) * bool(self.results.rows("shift"))
+        return (
+            f"We applied a package of {models} models, which another study had trained to {tasks}. Nothing was fitted"
+            " to the new slides. A prediction is the mean of the folds’ models, and calls used the package’s"
+            f" thresholds. Metrics are per patient, with 95 % intervals.{explained}{shift}"
+        )
 
     def _training(self) -> str:
         train, descriptions = self.settings.train, []

@@ -23,7 +23,6 @@ from pipeline_lib.storage.files import atomic, file_name, read_json, to_json, wr
 from pipeline_lib.storage.published import Publication
 from pipeline_lib.study.settings.training import title_of
 from pipeline_lib.tables.writing import Rows
-from pipeline_lib.training.checkpoints import read_checkpoint_record
 
 MOST_ICONS = 2000
 MOST_NEIGHBOUR_PICTURES, PROTOTYPE_SIDE = 700, 84
@@ -34,7 +33,6 @@ def write_report(
     settings: Reporting,
     manifest: Manifest,
     tables: list[Path],
-    checkpoints: list[Path],
     examples: list[Path],
     icons: list[Path],
     figures: Path,
@@ -52,7 +50,7 @@ def write_report(
             methods=Methods(study),
             gallery=Gallery(folder, synthetic=settings.report.synthetic),
             draw={"models": models, "rules": rules, "survival": survival, "classes": classes, "numbers": numbers},
-            prototypes={results.name: _prototypes(results, checkpoints) for results in study.endpoints},
+            prototypes={results.name: _prototypes(results) for results in study.endpoints},
             examples=read_json(examples[0]),
             numbers=study.slide_numbers,
             data=Markup(to_json(_data(study, slide_icons)).decode().replace("<", "\\u003c")),
@@ -91,25 +89,22 @@ def _asset(name: str) -> Markup:
     return Markup((folder / name).read_text(encoding="utf-8").partition("//# sourceMappingURL")[0])
 
 
-def _prototypes(results: EndpointResults, checkpoints: list[Path]) -> dict[str, dict[str, Rows]]:
+def _prototypes(results: EndpointResults) -> dict[str, dict[str, Rows]]:
     """By model and fold. Neighbours get pictures in as many folds as the page can carry."""
     places: list[Place] = []
     patches: Rows = []
     by_model: dict[str, dict[str, Rows]] = {}
-    for number, fold in enumerate(results.endpoint.folds):
-        for model, paths in results.endpoint.trained.checkpoints(checkpoints).items():
-            rows = results.rows("prototypes", model=model, fold=fold)
-            for row, stored in zip(rows, read_checkpoint_record(paths[number]).get("prototypes", [])):
-                place = (row["slide_id"], row["patch"])
-                neighbours: Rows = [
-                    dict(near) for near in stored["neighbours"] if (near["slide_id"], near["patch"]) != place
-                ]
-                row |= {"part": stored["part"], "neighbours": neighbours}
-                by_model.setdefault(model, {}).setdefault(fold, []).append(row)
-                patches += [row, *neighbours]
-                if len(places) * len(results.settings.endpoints) < MOST_NEIGHBOUR_PICTURES:
-                    places += [(near["slide_id"], near["patch"]) for near in neighbours]
-                places.append(place)
+    for fold in results.endpoint.folds:
+        for row in results.rows("prototypes", fold=fold):
+            by_model.setdefault(row["model"], {}).setdefault(fold, []).append(row)
+            if results.endpoint.packaged:  # it brings its own picture, or none
+                continue
+            place = (row["slide_id"], int(row["patch"]))
+            row["neighbours"] = [dict(near) for near in row["neighbours"] if (near["slide_id"], near["patch"]) != place]
+            patches += [row, *row["neighbours"]]
+            if len(places) * len(results.settings.endpoints) < MOST_NEIGHBOUR_PICTURES:
+                places += [(near["slide_id"], near["patch"]) for near in row["neighbours"]]
+            places.append(place)
     pictures = patch_uris(results.manifest, places, PROTOTYPE_SIDE)
     for patch in patches:
         patch["picture"] = pictures.get((patch["slide_id"], patch["patch"]))
@@ -120,11 +115,19 @@ def _answers(results: EndpointResults) -> dict[str, dict[str, Any]]:
     """For each slide that takes part in the endpoint: its target, and what the models make of it."""
     statistics = results.statistics
     slides: dict[str, dict[str, Any]] = {
-        slide: {"label": target and statistics.target_text(target), "scores": {}, "calls": {}, "rules": []}
+        slide: {
+            "label": target and statistics.target_text(target),
+            "scores": {},
+            "spreads": {},
+            "calls": {},
+            "rules": [],
+        }
         for slide, target in results.endpoint.targets.items()
     }
     for row in results.rows("predictions", repeat=0):
         slides[row["slide_id"]]["scores"][row["model"]] = float(f"{row[statistics.shown_score[0]]:.5g}")
+        if row["spread"] is not None:
+            slides[row["slide_id"]]["spreads"][row["model"]] = float(f"{row['spread']:.3g}")
     for row in results.rows("counterfactuals"):
         slides[row["slide_id"]]["calls"][row["model"]] = [row["call"], row.get("patches")]
     for row in results.rows("rules"):  # in the order of the pairs
@@ -136,6 +139,8 @@ def _answers(results: EndpointResults) -> dict[str, dict[str, Any]]:
 def _data(results: Results, icons: dict[str, str]) -> dict[str, Any]:
     """What the page's scripts need: the table of slides, and the names and colours of things."""
     slides, by_endpoint = {}, [_answers(endpoint) for endpoint in results.endpoints]
+    distances = {row["slide_id"]: round(row["distance"], 2) for row in results.rows("shift")}
+    unfamiliar = {row["slide_id"]: "unlike the training slides" for row in results.rows("shift", unfamiliar=True)}
     for row in results.rows("slides"):
         slide = row["slide_id"]
         rejected = {
@@ -144,9 +149,10 @@ def _data(results: Results, icons: dict[str, str]) -> dict[str, Any]:
         slides[slide] = {
             **{name: row[name] for name in ("slide_id", "patient_id", "status", "reason", "mpp", "patches", "cohort")},
             "focus": row["focus"] and round(row["focus"], 2),
-            "remarks": "; ".join(filter(None, (row["stands_out"], row["note"]))) or None,
+            "remarks": "; ".join(filter(None, (unfamiliar.get(slide), row["stands_out"], row["note"]))) or None,
             "rejected": {cause: count for cause, count in rejected.items() if count},
             "file": file_name(slide),
+            "distance": distances.get(slide),
             "endpoints": [answers.get(slide) for answers in by_endpoint],
             "thumbnail": icons.get(slide) if len(icons) <= MOST_ICONS or row["status"] != "ok" else None,
         }

@@ -14,7 +14,7 @@ from pipeline_lib.steps.analysis import Reporting
 from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.study.settings.endpoints import qualified
 from pipeline_lib.tables.values import natural_order
-from pipeline_lib.tables.writing import Rows, Tables, load_tables, of_endpoint
+from pipeline_lib.tables.writing import Rows, Tables, load_tables, of_endpoint, stack
 
 
 class Results:
@@ -23,7 +23,10 @@ class Results:
     def __init__(self, settings: Reporting, manifest: Manifest, tables: Tables) -> None:
         self.settings, self.manifest = settings, manifest
         self.tables: dict[str, pd.DataFrame] = defaultdict(pd.DataFrame, tables)
-        self.concepts = {name: natural_order(self.select("composition", map=name)["concept"]) for name in settings.maps}
+        self.concepts = {
+            name: settings.packaged_concepts.get(name) or natural_order(self.select("composition", map=name)["concept"])
+            for name in settings.maps
+        }
         self.colours = concept_colours(self.concepts)
         self.model_colours = categorical(list(settings.train.models))
         self.slide_numbers = {slide: number for number, slide in enumerate(manifest.slides)}
@@ -35,6 +38,10 @@ class Results:
     @cached_property
     def endpoints(self) -> list["EndpointResults"]:
         return [EndpointResults(self, name) for name in self.settings.endpoints]
+
+    @property
+    def applies_package(self) -> bool:
+        return self.settings.packaged_features is not None
 
     @property
     def explained(self) -> list["EndpointResults"]:
@@ -61,9 +68,17 @@ class EndpointResults(Results):
     def __init__(self, study: Results, name: str) -> None:
         super().__init__(study.settings, study.manifest, of_endpoint(study.tables, name))
         self.name, self.endpoint = name, study.settings.endpoints[name]
+        for table, rows in self.endpoint.packaged.tables.items() if self.endpoint.packaged else []:
+            if rows:  # they stand where a study's own cross-validation would
+                self.tables[table] = stack([pd.DataFrame(rows).assign(cohort=None), self.tables[table]])
         self.statistics = statistics_for(self.endpoint.record)
         self.class_colours = categorical(self.endpoint.classes)
         self.cohorts: list[str | None] = [None, *sorted({case.cohort for case in self.endpoint.cases if case.cohort})]
+
+    @property
+    def main_cohort(self) -> str | None:
+        """The cross-validation or, with a package, the first new cohort."""
+        return next(filter(None, self.cohorts), None) if self.applies_package else None
 
     def qualified(self, text: str, separator: str = ": ") -> str:
         return qualified(self.name, text, separator)

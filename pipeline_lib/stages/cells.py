@@ -1,13 +1,16 @@
 """The steps of `concepts` that detect cells."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pipeline_lib.concepts.external import download_cellvit_weights, run_detector
 from pipeline_lib.concepts.maps import Fit
 from pipeline_lib.geometry.cells import Cells, read_cells
+from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.stages.concepts import fitting_slides
 from pipeline_lib.stages.progress import with_progress
 from pipeline_lib.steps.concepts import Detection, Fitting
@@ -17,6 +20,9 @@ from pipeline_lib.storage.files import read_json
 from pipeline_lib.study.errors import refuse
 from pipeline_lib.study.settings.concepts import CellClassifierMap, CellMap
 from pipeline_lib.tables.values import common_spellings, natural_order
+
+if TYPE_CHECKING:
+    from pipeline_lib.slides.slide import Slide
 
 HELD_OUT_SHARE = 0.2
 
@@ -50,24 +56,31 @@ def fit_cell_classifier(
     Fit(arrays, classes, score_detector(network, source, testing), architecture).write(fit)
 
 
-def detect_cells(*, settings: Detection, manifest: Manifest, fit: Path, batch: int, device: str, threads: int) -> None:
+def learnt_detector(
+    source: CellClassifierMap, fit: Path, device: str, threads: int
+) -> Callable[["Slide", Patches], Cells]:
     import torch
 
     from pipeline_lib.concepts.nuclei.detect import detect_nuclei
     from pipeline_lib.concepts.nuclei.network import NucleusNetwork
     from pipeline_lib.features.device import device_for_job
-    from pipeline_lib.slides.slide import open_slide
 
-    source, fitted = settings.detector, Fit.read(fit)
-    assert isinstance(source, CellClassifierMap)
+    fitted = Fit.read(fit)
     network = NucleusNetwork(fitted.encoder, len(fitted.names))
     network.load_state_dict({key: torch.from_numpy(value) for key, value in fitted.arrays.items()})
     network.to(device_for_job(device))
+    return partial(detect_nuclei, network, fitted.names, mpp=source.mpp, threads=threads)
+
+
+def detect_cells(*, settings: Detection, manifest: Manifest, fit: Path, batch: int, device: str, threads: int) -> None:
+    from pipeline_lib.slides.slide import open_slide
+
+    assert isinstance(settings.detector, CellClassifierMap)
+    detector = learnt_detector(settings.detector, fit, device, threads)
 
     def detect(pending: PendingSlide) -> Cells:
         with open_slide(pending.files["path"], mpp=pending.mpp, default_mpp=pending.default_mpp) as slide:
-            patches = manifest.store(pending.slide_id).placed_patches()
-            return detect_nuclei(network, fitted.names, slide, patches, mpp=source.mpp, threads=threads)
+            return detector(slide, manifest.store(pending.slide_id).placed_patches())
 
     _detect_batch(settings, manifest, batch, detect)
 

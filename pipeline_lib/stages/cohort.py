@@ -39,7 +39,7 @@ def _analyse(endpoint: str, settings: EndpointCohort, earlier: Tables, vectors: 
     patients["fold"] = all_rules.groupby("patient_id")["fold"].first()
     names = list(dict.fromkeys([*settings.cohort.adjust, *settings.cohort.compare]))
     covariates = patient_columns([(row.patient_id, row.covariates) for row in rows], names)
-    analysis = CohortAnalysis(patients, covariates, positive, settings.cohort, settings.seed)
+    analysis = CohortAnalysis(patients, covariates, positive, settings.cohort, settings.seed, settings.packaged)
     if not statistics.learns_survival:
         analysis.add_label()
         patient_of, concepts = {row.slide_id: row.patient_id for row in rows}, earlier["concepts"]

@@ -8,7 +8,6 @@ from pipeline_lib.concepts.maps import ConceptMap, Fit, read_maps
 from pipeline_lib.concepts.tables import concept_tables, site_table
 from pipeline_lib.geometry.qupath import UNCLASSIFIED
 from pipeline_lib.steps.concepts import ClustersToSave, ConceptTables, SavedClusters
-from pipeline_lib.steps.inputs import in_folder
 from pipeline_lib.study.errors import listing, refuse, suggestion
 from pipeline_lib.study.settings.concepts import AnyMap
 from pipeline_lib.tables.values import among
@@ -19,8 +18,10 @@ def tabulate_concepts(
     *, settings: ConceptTables, maps: list[Path], fits: list[Path], tables: Path, results: Path
 ) -> None:
     concept_maps = read_maps(maps)
-    refuse(problem for name in concept_maps for problem in _problems(settings, name, concept_maps))
-    fitted = {name: Fit.read(*in_folder(fits, f"{name}-{digest}")) for name, digest in settings.fits.items()}
+    refuse(
+        problem for name in concept_maps if not settings.packaged for problem in _problems(settings, name, concept_maps)
+    )
+    fitted = dict(zip(settings.fits, map(Fit.read, fits), strict=True))
     for name, places in settings.clusters.items():
         _save_clusters(name, settings.fits[name], fitted[name], places)
     made = concept_tables(concept_maps, settings.labels, {name: fit.scores for name, fit in fitted.items()})

@@ -82,14 +82,15 @@ def assign_concepts(
             parents={parent: parent_map[slide] for parent, parent_map in parent_maps.items()},
         )
         try:
-            assigned[slide] = ASSIGN[source.source](source, given)
+            found = ASSIGN[source.source](source, given)
+            assigned[slide] = found if settings.names is None else found.as_packaged(settings.names)
         except NoConcepts as reason:
-            assigned[slide] = SlideConcepts(np.full(manifest.slides[slide].patches, NONE), [])
+            assigned[slide] = SlideConcepts(np.full(manifest.slides[slide].patches, NONE), settings.names or [])
             notes[slide] = str(reason)
         except StudyError as error:
             problems += [f"concepts.{name}: {problem}" for problem in error.problems]
     refuse(problems)
-    write_map(concepts, assigned, notes)
+    write_map(concepts, assigned, notes, packaged=settings.names is not None)
 
 
 def _file(settings: Assignment, slide: str) -> Path | None:

@@ -24,8 +24,9 @@ from pipeline_lib.storage.files import write_bytes
 from pipeline_lib.study.settings.endpoints import qualified
 from pipeline_lib.study.settings.training import title_of
 from pipeline_lib.tables.writing import join_endpoints, publish_tables, save_tables, stack
+from pipeline_lib.training.checkpoints import CheckpointRecord
 
-UNPUBLISHED = ("sites", "better_than_guessing")
+UNPUBLISHED = ("counts", "sites", "better_than_guessing")
 METRIC_COLUMNS = ["model", "metric", "value", "low", "high", "cohort", "patients"]
 
 
@@ -42,11 +43,11 @@ def evaluate(
 ) -> None:
     by_endpoint, lines = {}, list[str]()
     for name, part in settings.endpoints.items():
-        assert baselines
         endpoint = _Endpoint(part, folds)
         for model, paths in part.trained.checkpoints(checkpoints).items():
             endpoint.add_model(model, paths, in_folder(others, name, model))
-        endpoint.add_baselines(Arrays(baselines))
+        if baselines:
+            endpoint.add_baselines(Arrays(baselines))
         by_endpoint[name] = endpoint.tables()
         lines += [qualified(name, line, ": ") for line in endpoint.summary(by_endpoint[name])]
     made = join_endpoints(by_endpoint)
@@ -71,28 +72,34 @@ class _Endpoint:
             self.parts[name].append(table.assign(**first)[list(dict.fromkeys([*first, *table.columns]))])
 
     def add_model(self, model: str, checkpoints: list[Path], others: list[Path]) -> None:
-        self.outputs[model], metric = [], self.statistics.metric
+        self.outputs[model], packaged = [], self.settings.packaged
         for split in self.splits:
             models, outputs = FoldModels(split, checkpoints), []
-            for fold, (path, record) in enumerate(zip(models.paths, models.records)):
-                logits = dict[str, Any](record["test_logits"])
-                for stored in map(Arrays, others):
-                    logits |= read_outputs(stored, (self.settings.endpoint, model, split.repeat))[fold].logits
-                outputs.append(FoldOutput(logits, record["validation_logits"], record["scale"]))
-                names = {"model": model, "repeat": split.repeat, "fold": split.folds[fold]}
-                notes: dict[str, Any] = {
-                    "refitted": record["refitted"],
-                    "linear_path": record["linear_penalty"] is not None,
-                }
-                if "prototypes" in record:
-                    notes |= {"prototypes_kept": sum(prototype["kept"] for prototype in record["prototypes"])}
-                    for when, scores in (("before", record["before_pruning"]), ("after", record["network_validation"])):
-                        notes |= {f"validation_{metric}_{when}_pruning": scores[f"validation_{metric}"]}
-                checkpoint = "/".join(path.parts[-3:])
-                self._add("training", [record["validation"] | notes | {"checkpoint": checkpoint}], **names)
-                self._add("learning_curves", record["history"], **names)
-                self._add("search", record["search"] if len(record["search"]) > 1 else [], **names)
+            key = (self.settings.endpoint, model, split.repeat)
+            of_others = read_outputs(Arrays(*others), key) if others else None
+            for fold, record in enumerate(models.records):
+                logits = dict(of_others[fold].logits) if of_others else {}
+                if packaged:
+                    outputs.append(
+                        FoldOutput(logits, {}, record["scale"], packaged.thresholds[model][split.repeat][fold])
+                    )
+                    continue
+                logits |= zip(models.slides(record, "test"), record["test_logits"])
+                validation = dict(zip(models.slides(record, "validation"), record["validation_logits"]))
+                outputs.append(FoldOutput(logits, validation, record["scale"]))
+                self._add_training(record, models.paths[fold], model=model, repeat=split.repeat, fold=split.folds[fold])
             self.outputs[model].append(outputs)
+
+    def _add_training(self, record: CheckpointRecord, path: Path, **names: Any) -> None:
+        score = f"validation_{self.statistics.metric}"
+        notes: dict[str, Any] = {"refitted": record["refitted"], "linear_path": record["linear_penalty"] is not None}
+        if "prototypes" in record:
+            notes["prototypes_kept"] = sum(prototype["kept"] for prototype in record["prototypes"])
+            notes[f"{score}_before_pruning"] = record["before_pruning"][score]
+            notes[f"{score}_after_pruning"] = record["network_validation"][score]
+        self._add("training", [record["validation"] | notes | {"checkpoint": "/".join(path.parts[-3:])}], **names)
+        self._add("learning_curves", record["history"], **names)
+        self._add("search", record["search"] if len(record["search"]) > 1 else [], **names)
 
     def add_baselines(self, stored: Arrays) -> None:
         for name in (MEAN_FEATURES, *([COVARIATES] if self.settings.covariates else [])):
@@ -120,7 +127,7 @@ class _Endpoint:
             elif name in (MEAN_FEATURES, COVARIATES):
                 self._add("baseline_predictions", slides.drop(columns="threshold"), model=name)
         known = {name: statistics.with_target(rows) for name, rows in patients.items()}
-        for cohort in sorted(set(known[MEAN_FEATURES]["cohort"].fillna(""))):
+        for cohort in sorted(set(known[self.models[0]]["cohort"].fillna(""))):
             self._score(
                 cohort or None, {name: rows[rows["cohort"].fillna("") == cohort] for name, rows in known.items()}
             )
@@ -129,7 +136,9 @@ class _Endpoint:
         self._add("sites", [{"auroc": auroc, "warning": warning}] if auroc is not None else [])
 
         tables = {name: stack(parts) for name, parts in self.parts.items()}
-        tables["folds"] = tables.pop("test").merge(tables.pop("training"), on=["model", "repeat", "fold"])
+        tables.setdefault("metrics", pd.DataFrame(columns=METRIC_COLUMNS))
+        if "training" in tables:
+            tables["folds"] = tables.pop("test").merge(tables.pop("training"), on=["model", "repeat", "fold"])
         tables["predictions"] = tables["predictions"].sort_values(["model", "repeat", "slide_id"], ignore_index=True)
         tables["metrics"] = tables["metrics"][list(dict.fromkeys([*METRIC_COLUMNS, *tables["metrics"]]))]
         return tables
@@ -149,8 +158,11 @@ class _Endpoint:
 
     def _score(self, cohort: str | None, patients: dict[str, pd.DataFrame]) -> None:
         statistics, settings, cross_validated = self.statistics, self.settings, cohort is None
-        resamples = Resamples(patients[MEAN_FEATURES]["patient_id"], seed=settings.seed)
+        resamples = Resamples(patients[self.models[0]]["patient_id"], seed=settings.seed)
         whom = {"cohort": cohort, "patients": len(resamples.patients)}
+        if cross_validated:
+            counts = statistics.counts(patients[self.models[0]].query("repeat == 0")) | {"patients": whom["patients"]}
+            self._add("counts", {"name": list(counts), "count": list(counts.values())})
         for name, rows in patients.items():
             if name not in self.models:
                 estimate = statistics.estimate(rows, resamples, cross_validated=cross_validated)
@@ -168,8 +180,8 @@ class _Endpoint:
                 shown = statistics.beats_guessing(rows, resamples)
                 self._add("better_than_guessing", {"target": list(shown), "shown": list(shown.values())}, model=name)
         families = [
-            [*combinations(self.models, 2), *product(self.models, [MEAN_FEATURES])],
-            [(with_covariates(model), COVARIATES) for model in self.models if settings.covariates],
+            [*combinations(self.models, 2), *product(self.models, patients.keys() & {MEAN_FEATURES})],
+            [(with_covariates(model), COVARIATES) for model in self.models if COVARIATES in patients],
         ]
         for pairs in filter(None, families):
             compared = paired_comparisons(statistics, patients, pairs, resamples, cross_validated=cross_validated)
@@ -184,5 +196,7 @@ class _Endpoint:
             else:
                 interval = f"95 % CI {row.low:.2f} to {row.high:.2f}"
                 yield f"{title_of(row.model)}: {title} {row.value:.2f} ({interval}) on {row.patients:,} {whom}."
+        if self.settings.packaged and not len(metrics):
+            yield f"{tables['calls']['patient_id'].nunique():,} patient(s) are predicted, in tables/calls.tsv."
         if "sites" in tables:
             yield from tables["sites"]["warning"].dropna()

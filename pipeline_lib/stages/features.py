@@ -24,9 +24,13 @@ from pipeline_lib.study.errors import SlideError
 
 
 def download_weights(*, settings: Download, weights: Path) -> None:
-    from pipeline_lib.features.weights import fetch_weights
+    from pipeline_lib.features.weights import fetch_same_weights, fetch_weights
 
-    write_json(weights, asdict(fetch_weights(settings.features)))
+    if packaged := settings.packaged:
+        found = fetch_same_weights(settings.features, packaged.weight_revision, packaged.weights_checksum)
+    else:
+        found = fetch_weights(settings.features)
+    write_json(weights, asdict(found))
 
 
 def embed_slides(*, settings: Embedding, weights: Path, batch: int, device: str, threads: int) -> None:

@@ -22,6 +22,8 @@ class FoldOutput:
     validation: Mapping[str, Sequence[float] | np.ndarray]
     """From before it had learnt from these slides."""
     scale: tuple[float, float]
+    threshold: float | None = None
+    """A package has this in place of `validation`."""
 
 
 def write_outputs(path: Path, outputs: Mapping[Key, Sequence[FoldOutput]]) -> None:

@@ -1,10 +1,13 @@
 """The end of `features`: the manifest, and the table of slides."""
 
+import re
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline_lib.features.folder import FeatureOrigin, Outcome
 from pipeline_lib.steps.manifest import Manifest, SlideRecord, TileRecord, find_outcome, find_tiles
+from pipeline_lib.steps.package import PackagedFeatures
 from pipeline_lib.steps.slides import GatheredSlide, Gathering, SlideTable
 from pipeline_lib.storage.files import write_bytes
 from pipeline_lib.study.errors import StudyError, listing, refuse
@@ -41,6 +44,8 @@ def gather_features(*, settings: Gathering, manifest: Path, results: Path) -> No
         name: next((value for outcome in usable.values() if (value := getattr(outcome, name))), None)
         for name in FeatureOrigin.model_fields
     }
+    if settings.packaged:
+        refuse(unlike_the_package(FeatureOrigin(**origin), settings.packaged, imported=settings.imported))
     Manifest(
         slides=records,
         features=FeatureOrigin(**origin),
@@ -48,6 +53,26 @@ def gather_features(*, settings: Gathering, manifest: Path, results: Path) -> No
         tiles_folder=settings.tiles_folder,
         imported=settings.imported,
     ).write(manifest)
+
+
+def unlike_the_package(origin: FeatureOrigin, packaged: PackagedFeatures, *, imported: bool) -> Iterator[str]:
+    remedy = "Make them as its model card says."
+    if origin.width != packaged.width:
+        yield f"The features have {origin.width} dimensions, but the package's models take {packaged.width}. {remedy}"
+    names = {_bare(name) for name in (packaged.backbone, packaged.repository) if name}
+    if imported and origin.backbone and names and _bare(origin.backbone) not in names:
+        yield f'The features are of "{origin.backbone}", but the package\'s models take "{packaged.backbone}". {remedy}'
+    # A commit cannot be compared with a checksum, but the weights were when they were fetched.
+    revisions = [str(each.weight_revision) for each in (origin, packaged)]
+    if not imported and len(set(revisions)) == 2 and len(set(map(len, revisions))) == 1:
+        yield (
+            f"The stored features are of the weights {revisions[0]}, but the package's models take {revisions[1]}. Run"
+            ' "snakemake --forcerun features", or set another features.folder.'
+        )
+
+
+def _bare(backbone: str) -> str:
+    return re.sub(r"[\W_]", "", re.split(r"[/\\]", backbone)[-1].casefold())
 
 
 def _record(slide: GatheredSlide, tiles: TileRecord | None, outcome: Outcome) -> SlideRecord:

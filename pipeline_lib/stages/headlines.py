@@ -8,6 +8,7 @@ import pandas as pd
 
 from pipeline_lib.concepts.maps import NONE, ConceptMap
 from pipeline_lib.explain.headline_tables import NO_FOLD, ExplainedSlides, headline_rows
+from pipeline_lib.explain.packaged import packaged_rows
 from pipeline_lib.explain.stored import StoredHeatmaps, StoredScores
 from pipeline_lib.steps.analysis import EndpointExplaining
 from pipeline_lib.steps.manifest import Manifest
@@ -19,12 +20,13 @@ def headlines(
     settings: EndpointExplaining,
     manifest: Manifest,
     split: Split,
+    pair: dict[str, str],
     concepts: ConceptMap,
     scores: StoredScores,
     heatmaps: StoredHeatmaps,
     better_than_guessing: Mapping[str, bool],
 ) -> dict[str, Rows]:
-    """For one model on one map. `better_than_guessing` has each class to explain."""
+    """For one `pair` of model and map. `better_than_guessing` has each class to explain."""
     slide_ids = [case.slide_id for case in settings.cases]
     counts = pd.DataFrame([concepts.counts(slide) for slide in slide_ids], columns=concepts.names, dtype=float).fillna(
         0
@@ -41,9 +43,11 @@ def headlines(
     )
     rows: dict[str, Rows] = defaultdict(list)
     for target, is_better in better_than_guessing.items():
-        made = headline_rows(
-            slides, split.classes.index(target), settings.explain, beats_guessing=is_better, seed=settings.seed
-        )
+        if settings.packaged:
+            made = packaged_rows(settings.packaged, slides, target=target, **pair)
+        else:
+            number = split.classes.index(target)
+            made = headline_rows(slides, number, settings.explain, beats_guessing=is_better, seed=settings.seed)
         for table, table_rows in made.items():
             rows[table] += [{"target": target} | row for row in table_rows]
     return rows

@@ -23,17 +23,22 @@ class FoldModels:
         self.split, self.device = split, device
         self.paths = [path for path in checkpoints if path.name.startswith(f"repeat{split.repeat}-")]
         self.records: list[CheckpointRecord] = [read_checkpoint_record(path) for path in self.paths]
+        self.slide_ids = list(split.slides)
         self._models: dict[int, MILModel] = {}
         self._seen_slides, self._seen_patients = list[set[str]](), list[set[str]]()
         for path, record in zip(self.paths, self.records):
             if record.get("split") != split.checksum:
                 raise StudyError(f"{path}: it was trained on another split than this study's. {REMEDY}")
-            seen = {*record["slides"]["training"], *record["slides"]["validation"]}
+            seen = {*self.slides(record, "training"), *self.slides(record, "validation")}
             self._seen_slides.append(seen)
             self._seen_patients.append({split.slides[slide].patient_id for slide in seen})
         for slide, member in split.slides.items():
             if member.patient_id in self._seen_patients[member.fold]:
                 raise self._leak(member.fold, member.patient_id, slide)
+
+    def slides(self, record: CheckpointRecord, role: str) -> list[str]:
+        """None, for a package's checkpoint."""
+        return [self.slide_ids[row] for row in record.get("rows", {}).get(role, [])]
 
     def folds_for(self, case: Case) -> list[int]:
         folds = self.split.folds_for(case)

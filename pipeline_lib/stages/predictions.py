@@ -1,7 +1,6 @@
 """From the folds' logits to a table of predictions."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,24 +14,25 @@ from pipeline_lib.steps.training import Case, Split
 def prediction_table(
     statistics: Statistics, cases: Mapping[str, Case], split: Split, outputs: Sequence[FoldOutput]
 ) -> pd.DataFrame:
-    """A row per slide. Where several folds' models may speak, their scores and thresholds are averaged."""
-    parts = []
-    for fold, output in enumerate(outputs):
-        seen = {(slide.patient_id, slide.target) for slide in split.slides.values() if slide.fold != fold}
-        scores = partial(_scores, statistics, output.scale, np.array([target for _, target in seen]))
-
-        def validation(output: FoldOutput = output, scores: Any = scores) -> pd.DataFrame:
-            return statistics.per_patient(_described(statistics, cases, split, scores(output.validation)))
-
-        parts.append(scores(output.logits).assign(threshold=statistics.threshold(validation, output.scale[0])))
-    return _described(statistics, cases, split, pd.concat(parts).groupby(level=0).mean())
+    """A row per slide. Where several folds' models may speak, scores and thresholds are means, and have a `spread`."""
+    folds = pd.concat([_of_fold(statistics, cases, split, fold, output) for fold, output in enumerate(outputs)])
+    by_slide = folds.groupby(level=0)
+    table = _described(statistics, cases, split, by_slide.mean())
+    return table.assign(spread=table["slide_id"].map(by_slide[statistics.shown_score[0]].std()))
 
 
-def _scores(
-    statistics: Statistics, scale: tuple[float, float], training_targets: np.ndarray, logits: Mapping[str, Any]
+def _of_fold(
+    statistics: Statistics, cases: Mapping[str, Case], split: Split, fold: int, output: FoldOutput
 ) -> pd.DataFrame:
-    answers = Answers(np.array(list(logits.values()), float), *scale, training_targets)
-    return pd.DataFrame(statistics.scores(answers), list(logits), statistics.score_columns)
+    def scores(logits: Mapping[str, Any]) -> pd.DataFrame:
+        answers = Answers(np.array(list(logits.values()), float), *output.scale, split.counts[fold])
+        return pd.DataFrame(statistics.scores(answers), list(logits), statistics.score_columns)
+
+    def validation() -> pd.DataFrame:
+        return statistics.per_patient(_described(statistics, cases, split, scores(output.validation)))
+
+    threshold = statistics.threshold(validation, output.scale[0]) if output.validation else output.threshold
+    return scores(output.logits).assign(threshold=np.nan if threshold is None else threshold)
 
 
 def _described(statistics: Statistics, cases: Mapping[str, Case], split: Split, scores: pd.DataFrame) -> pd.DataFrame:

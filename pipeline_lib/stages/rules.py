@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,8 @@ from pipeline_lib.concepts.maps import ConceptMap, read_maps
 from pipeline_lib.explain.alignment import Aligner
 from pipeline_lib.explain.audit import NO_EVIDENCE
 from pipeline_lib.explain.cohort_tables import cohort_rankings, concept_summary, fold_rules, model_agreement
-from pipeline_lib.explain.formulas import parse_formula
 from pipeline_lib.explain.model_tables import dropping_tables, prototype_rows
-from pipeline_lib.explain.queries import QuerySpace
+from pipeline_lib.explain.queries import QuerySpace, fits_map, query_space
 from pipeline_lib.explain.stored import StoredHeatmaps, StoredScores, write_vectors
 from pipeline_lib.explain.tables import concept_effects, pair_effects, sub_bag_rows
 from pipeline_lib.stages.headlines import counterfactual_rows, headlines
@@ -41,6 +41,7 @@ COHORT_RULE_COLUMNS = [
     *("model", "map", "label", "rule", "mean_score", "low", "high"),
     *("plain_mean", "first_share", "slides", "cohort"),
 ]
+PAIR_COLUMNS = ["model", "map", "rule"]
 PER_SUB_BAG = {"sub_bags": sub_bag_rows, "concept_effects": concept_effects, "interactions": pair_effects}
 """These tables are long, and only users read them."""
 
@@ -62,18 +63,21 @@ def find_rules(
 ) -> None:
     if settings.left_out:
         logging.warning("explain is left out: %s. The models are trained and scored as usual.", settings.left_out)
-        empty = pd.DataFrame(columns=["endpoint", "model", "map", "rule"])
+        empty = pd.DataFrame(columns=["endpoint", *PAIR_COLUMNS])
         publish_tables(results, "explain", dict.fromkeys(("headlines", "rules", "cohort_rules"), empty))
     if not settings.endpoints:
         write_vectors(vectors, {}, {})
         save_tables(tables, {})
         return
     maps, evaluated = read_maps(concepts), load_tables(trained)
-    spaces = _query_spaces(settings.parts[0].explain, maps)
+    explain, names = settings.parts[0].explain, {name: concepts.names for name, concepts in maps.items()}
+    if not settings.parts[0].packaged:
+        refuse(_unknown_concepts(explain, names))
+    spaces = {name: query_space(explain, concepts) for name, concepts in names.items()}
     by_endpoint, symbolic, vector_tables = {}, dict[tuple[str, str, str], np.ndarray](), dict[str, pd.DataFrame]()
     for endpoint, part in settings.endpoints.items():
         (split,) = part.trained.splits(folds)
-        explained = _Endpoint(part, manifest, split, maps, of_endpoint(evaluated, endpoint)["better_than_guessing"])
+        explained = _Endpoint(part, manifest, split, maps, of_endpoint(evaluated, endpoint))
         for model, paths in part.trained.checkpoints(checkpoints).items():
             explained.add_model(model, paths, StoredHeatmaps(in_folder(heatmaps, endpoint, model)))
             for name in part.maps:
@@ -84,7 +88,10 @@ def find_rules(
         symbolic |= {(endpoint, *pair): values for pair, values in explained.symbolic.items()}
         vector_tables |= _vector_tables(part, explained.symbolic, spaces)
     made = join_endpoints(by_endpoint)
-    publish_tables(results, "explain", made | vector_tables)
+    published = {name: table for name, table in made.items() if name != "formulas"}
+    if "prototypes" in made:
+        published["prototypes"] = made["prototypes"].drop(columns=["part", "neighbours"])
+    publish_tables(results, "explain", published | vector_tables)
     save_tables(tables, {name: table for name, table in made.items() if name not in PER_SUB_BAG})
     write_vectors(vectors, symbolic, spaces)
 
@@ -96,10 +103,12 @@ class _Endpoint:
         manifest: Manifest,
         split: Split,
         maps: dict[str, ConceptMap],
-        better_than_guessing: pd.DataFrame,
+        evaluated: Tables,
     ) -> None:
         self.settings, self.manifest, self.split, self.maps = settings, manifest, split, maps
-        self.better_than_guessing = better_than_guessing.set_index(["model", "target"])["shown"]
+        self.better_than_guessing = (
+            {} if settings.packaged else evaluated["better_than_guessing"].set_index(["model", "target"])["shown"]
+        )
         self.rows: dict[str, Rows] = defaultdict(list)
         self.symbolic: dict[tuple[str, str], np.ndarray] = {}
         self.heatmaps: dict[str, StoredHeatmaps] = {}
@@ -110,7 +119,7 @@ class _Endpoint:
         self.rows["counterfactuals"] += [{"model": model} | row for row in removals]
         for fold, record in zip(split.folds, FoldModels(split, checkpoints).records):
             self.rows["prototypes"] += [
-                {"model": model, "fold": fold} | row for row in prototype_rows(record, self.maps)
+                {"model": model, "fold": fold} | row for row in prototype_rows(record, list(split.slides), self.maps)
             ]
 
     def add_pair(
@@ -118,8 +127,20 @@ class _Endpoint:
     ) -> None:
         settings, split = self.settings, self.split
         rows, self.symbolic[model, name] = _explain_slides(settings, split, scores, queries)
-        better = {target: bool(self.better_than_guessing[model, target]) for target in settings.targets}
-        rows |= headlines(settings, self.manifest, split, self.maps[name], scores, self.heatmaps[model], better) | audit
+        better = {target: bool(self.better_than_guessing.get((model, target))) for target in settings.targets}
+        rows |= (
+            headlines(
+                settings,
+                self.manifest,
+                split,
+                {"model": model, "map": name},
+                self.maps[name],
+                scores,
+                self.heatmaps[model],
+                better,
+            )
+            | audit
+        )
         if not better[str(settings.positive)]:  # a model that has learnt nothing has learnt no shortcut
             rows["shortcuts"] = [row | {"verdict": NO_EVIDENCE} for row in rows["shortcuts"]]
         for table, table_rows in rows.items():
@@ -127,37 +148,24 @@ class _Endpoint:
 
     def tables(self) -> dict[str, pd.DataFrame]:
         made = {table: pd.DataFrame(rows) for table, rows in self.rows.items()}
+        made.setdefault("rules", pd.DataFrame(columns=PAIR_COLUMNS))  # every map of a package may be left out
         made["model_agreement"] = model_agreement(made["rules"], self.symbolic)
         made |= dropping_tables(self.heatmaps)
-        if self.rows["concept_effects"]:
+        if self.rows["concept_effects"] and self.split.slides:
             labels = {slide: member.label for slide, member in self.split.slides.items()}
             made["concept_summary"] = concept_summary(made["concept_effects"], labels)
         made = {name: table for name, table in made.items() if len(table)}
-        return made | {"cohort_rules": pd.DataFrame(self.rows["cohort_rules"], columns=COHORT_RULE_COLUMNS)}
+        declared = {name: pd.DataFrame(columns=PAIR_COLUMNS) for name in ("headlines", "rules")}
+        return declared | made | {"cohort_rules": pd.DataFrame(self.rows["cohort_rules"], columns=COHORT_RULE_COLUMNS)}
 
 
-def _query_spaces(explain: ExplainSettings, maps: dict[str, ConceptMap]) -> dict[str, QuerySpace]:
-    known = [concept for concepts in maps.values() for concept in concepts.names]
-    atoms = {text: parse_formula(text).atoms for text in explain.queries}
-    queries = {
-        name: [text for text, used in atoms.items() if among(used, concepts.names) == used]
-        for name, concepts in maps.items()
-    }
-    problems = [
-        f'config, explain.queries: no map has all the concepts of "{text}". They are {listing(known, 20)}.'
-        for text in atoms
-        if not any(text in texts for texts in queries.values())
-    ]
-    problems += [
-        f'config, explain.benign: no map has the concept "{name}". {suggestion(name, known)}'
-        for name in explain.benign
-        if not among([name], known)
-    ]
-    refuse(problems)
-    return {
-        name: QuerySpace(concepts.names, negation=explain.negation, max_atoms=explain.max_atoms, extra=queries[name])
-        for name, concepts in maps.items()
-    }
+def _unknown_concepts(explain: ExplainSettings, maps: dict[str, list[str]]) -> Iterator[str]:
+    known = [concept for concepts in maps.values() for concept in concepts]
+    for text in explain.queries:
+        if not any(fits_map(text, concepts) for concepts in maps.values()):
+            yield f'config, explain.queries: no map has all the concepts of "{text}". They are {listing(known, 20)}.'
+    for name in (name for name in explain.benign if not among([name], known)):
+        yield f'config, explain.benign: no map has the concept "{name}". {suggestion(name, known)}'
 
 
 def _explain_slides(

@@ -1,5 +1,6 @@
 """The step that gives each cross-validated slide its fold."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -46,14 +47,22 @@ def make_split(settings: Splitting, repeat: int = 0) -> Split:
         )
         for slide, label, fold in zip(slides, labels.tolist(), folds.tolist())
     }
-    return Split(repeat=repeat, kind=settings.kind, classes=settings.classes, folds=settings.folds, slides=members)
+    patients = {(member.patient_id, member.label, member.fold) for member in members.values()}
+    in_fold = Counter((fold, label) for _, label, fold in patients)
+    counts = [
+        [sum(in_fold[other, name] for other in range(count) if other != fold) for name in settings.classes]
+        for fold in range(count)
+    ]
+    return Split(
+        repeat=repeat, kind=settings.kind, classes=settings.classes, folds=settings.folds, slides=members, counts=counts
+    )
 
 
 def site_check(
     split: Split, sites: Mapping[str, str | None], *, grouped_by_site: bool
 ) -> tuple[float | None, str | None]:
     """How well the site alone predicts the labels, and a warning if that is too well."""
-    if len(set(sites.values())) < 2:
+    if len(set(sites.values())) < 2 or not split.slides:
         return None, None
     import pandas as pd  # slow to import, and splitting has no use for these
 

@@ -59,7 +59,7 @@ def _tile(settings: Tiling, pending: PendingSlide) -> None:
         **asdict(slide.header),
         overview=_save_thumbnail(settings, pending, overview),
         **asdict(tiling.quality),
-        **_verdict(len(tiling.patches), blurred=len(tiling.rejected.get("blur", []))),
+        **tissue_verdict(len(tiling.patches), blurred=len(tiling.rejected.get("blur", []))),
         colour_profile=profile,
         forced_mask=mask_digest(coords["kept"].astype("<i8").tobytes()) if pending.redo else None,
         patch_size_level0=tiling.patches.side,
@@ -69,7 +69,7 @@ def _tile(settings: Tiling, pending: PendingSlide) -> None:
     )
 
 
-def _verdict(kept: int, *, blurred: int) -> dict[str, str]:
+def tissue_verdict(kept: int, *, blurred: int) -> dict[str, str]:
     if blurred > MOST_BLURRED * (kept + blurred):
         return {"status": "out of focus", "reason": f"{blurred / (kept + blurred):.0%} of its tissue is out of focus"}
     return {"status": "ok"} if kept else {"status": "no tissue", "reason": "no patch has enough tissue"}

@@ -50,19 +50,24 @@ def train_fold(
         resume=resume,
     )
 
-    test_logits = predict(fitted.model, bags["test"])
+    def in_order(role: str, logits: np.ndarray) -> list[np.ndarray]:
+        by_slide = _by_slide(members[role], logits)
+        return [by_slide[slide] for slide in slides[role]]
+
     record: dict[str, Any] = fitted.record | {
         "classes": folds.classes,
         "seed": seed,
-        "features": manifest.features,
+        "features": manifest.features.model_copy(
+            update={"backbone": Path(manifest.features.backbone or "").name or None}
+        ),
         "split": folds.checksum,
-        "slides": slides,
-        "test_logits": _by_slide(members["test"], test_logits),
-        "validation_logits": _by_slide(members["validation"], fitted.record["validation_logits"]),
+        "rows": {role: role_rows.tolist() for role, role_rows in zip(ROLES, rows)},
+        "test_logits": in_order("test", predict(fitted.model, bags["test"])),
+        "validation_logits": in_order("validation", fitted.record["validation_logits"]),
     }
     if isinstance(network := fitted.model.network, ProtoMIL):
         learnt_from = members["training"] + members["validation"]
-        record["prototypes"] = _prototypes(network, record.pop("neighbours"), learnt_from, manifest, folds.classes)
+        record["prototypes"] = _prototypes(network, record.pop("neighbours"), learnt_from, manifest, folds)
     save_checkpoint(checkpoint, fitted.model, record)
     remove(resume)
 
@@ -72,8 +77,10 @@ def _by_slide(members: list[list[str]], logits: np.ndarray) -> dict[str, np.ndar
 
 
 def _prototypes(
-    model: ProtoMIL, neighbours: list[list[list[int]]], members: list[list[str]], manifest: Manifest, classes: list[str]
+    model: ProtoMIL, neighbours: list[list[list[int]]], members: list[list[str]], manifest: Manifest, split: Split
 ) -> list[Prototype]:
+    places = {slide: place for place, slide in enumerate(split.slides)}
+
     def located(bag: int, patch: int, part: int) -> PatchSource:
         for slide in members[bag]:
             store = manifest.store(slide)
@@ -81,12 +88,12 @@ def _prototypes(
                 break
             patch -= len(store)
         x, y = (None, None) if store.coords is None else store.coords[patch].tolist()
-        return {"slide_id": slide, "patch": patch, "x": x, "y": y, "part": model.part_box(part)}
+        return {"slide": places[slide], "patch": patch, "x": x, "y": y, "part": model.part_box(part)}
 
     return [
         {
             **located(*model.sources[number].tolist()),
-            "class": classes[label],
+            "class": split.classes[label],
             "kept": bool(model.active[number]),
             "weights": model.head.weight[:, number].tolist(),
             "neighbours": [located(*source) for source in neighbours[number]],

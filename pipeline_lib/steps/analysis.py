@@ -1,13 +1,14 @@
-"""Settings of the steps of `explain`, `cohort` and `report`."""
+"""Settings of the steps of `explain`, `cohort`, `report` and `package`."""
 
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pipeline_lib.steps.base import AFTER_EXPLAIN, Step
 from pipeline_lib.steps.concepts import MapsStep
+from pipeline_lib.steps.package import Findings, PackagedFeatures
 from pipeline_lib.steps.training import EachEndpoint, EndpointRecord, ModelsStep, Target
 from pipeline_lib.storage.records import Record
-from pipeline_lib.study.settings.analysis import CohortSettings, ExplainSettings, ReportSettings
+from pipeline_lib.study.settings.analysis import CohortSettings, ExplainSettings, PackagingSettings, ReportSettings
 from pipeline_lib.study.settings.base import Selection
 from pipeline_lib.study.settings.concepts import AnyMap
 from pipeline_lib.study.settings.slides import FeatureSettings, TileSettings
@@ -37,6 +38,7 @@ class Scoring(ExplainStep):
 class EndpointExplaining(ExplainStep):
     targets: list[str]
     """The classes that get a headline."""
+    packaged: Findings | None
 
 
 class Explaining(EachEndpoint[EndpointExplaining], MapsStep):
@@ -66,10 +68,11 @@ class EndpointCohort(Step):
     pairs: list[tuple[str, str]]
     has_survival: bool
     seed: int
+    packaged: Findings | None
 
 
 class CohortStep(EachEndpoint[EndpointCohort]):
-    outdates = ("cohort", "report")
+    outdates = ("cohort", "report", "package")
 
 
 class EndpointViews(ExplainStep):
@@ -90,6 +93,7 @@ class EndpointReport(ExplainStep):
     covariates: list[str]
     folds: list[str]
     given_folds: bool
+    packaged: Findings | None
     targets: dict[str, Target | None]
     """Of every slide that takes part, usable or not."""
 
@@ -121,8 +125,29 @@ class Reporting(EachEndpoint[EndpointReport], MapsStep):
     include: Selection
     exclude: Selection
     given_outlines: bool
+    packaged_features: PackagedFeatures | None
+    """None unless the study applies a package."""
+    packaged_concepts: dict[str, list[str]]
     notes: list[str]
     logs: dict[str, list[Path]]
     """The folders of each stage's logs, which hold its jobs' times."""
 
     outdates = ("report",)
+
+
+class EndpointPackaging(ModelsStep):
+    record: EndpointRecord
+    folds: list[str]
+    explained_classes: list[str]
+
+
+class Packaging(EachEndpoint[EndpointPackaging], MapsStep):
+    fits: dict[str, str]
+    config: dict[str, Any]
+    """The settings that travel."""
+    features: FeatureSettings | None
+    """None if they are imported."""
+    packaging: PackagingSettings
+    synthetic: bool
+
+    outdates = ("package",)

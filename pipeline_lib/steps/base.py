@@ -9,10 +9,10 @@ from pydantic import SerializationInfo, field_serializer
 from pipeline_lib.storage.files import digest_of_text, read_json
 from pipeline_lib.storage.records import Record
 
-AFTER_EXPLAIN = ("explain", "cohort", "views", "report")
+AFTER_EXPLAIN = ("explain", "cohort", "views", "report", "package")
 AFTER_CONCEPTS = ("concepts", "overlays", *AFTER_EXPLAIN)
 AFTER_TRAIN = ("train", *AFTER_EXPLAIN)
-EVERYTHING = ("features", "concepts", "overlays", *AFTER_TRAIN)
+EVERYTHING = ("features", "shift", "concepts", "overlays", *AFTER_TRAIN)
 FEATURE_RULES = frozenset({"features", "embed_slides", "import_slides"})
 FOR_DIGEST = "digest"
 

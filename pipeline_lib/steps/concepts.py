@@ -58,6 +58,8 @@ class Assignment(Step):
     labels: dict[str, str | None]
     """Only for annotations: whether a slide without outlines is all Normal depends on its class."""
     positive: str | None
+    names: list[str] | None = None
+    """Of a package's map. They stand whether or not the new slides hold them all."""
     version: int = 2
 
     outdates = AFTER_CONCEPTS
@@ -114,6 +116,7 @@ class ConceptTables(MapsStep):
     labels: dict[str, str | None]
     sites: dict[str, tuple[str, str]]
     """The patient and the site of each slide that has one."""
+    packaged: bool = False
 
     outdates = AFTER_CONCEPTS
 

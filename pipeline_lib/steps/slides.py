@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pipeline_lib.features.folder import FeatureFolder
 from pipeline_lib.steps.base import EVERYTHING, FEATURE_RULES, InputFile, Step
+from pipeline_lib.steps.package import PackagedFeatures
 from pipeline_lib.steps.training import Splitting
 from pipeline_lib.storage.records import Record
 from pipeline_lib.study.settings.concepts import AnnotationMap
@@ -45,7 +46,7 @@ class Labels(Record):
     """What `check` says about one endpoint."""
 
     description: list[str]
-    splitting: Splitting
+    splitting: Splitting | None
     sites: dict[str, str | None]
     grouped_by_site: bool
 
@@ -86,6 +87,7 @@ class Tiling(BatchedStep):
 
 class Download(Step):
     features: FeatureSettings
+    packaged: PackagedFeatures | None = None
 
 
 class Embedding(BatchedStep):
@@ -112,6 +114,7 @@ class Gathering(Step):
     imported: bool
     max_damaged: float
     max_failed: float
+    packaged: PackagedFeatures | None = None
 
     outdates = EVERYTHING
 

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from pipeline_lib.steps.base import AFTER_TRAIN, FEATURE_RULES, Step
 from pipeline_lib.steps.inputs import in_folder
+from pipeline_lib.steps.package import Findings
 from pipeline_lib.storage.files import digest
 from pipeline_lib.storage.records import Record
 from pipeline_lib.study.settings.endpoints import AnyEndpoint
@@ -46,6 +47,7 @@ class Splitting(Step):
     classes: list[str]
     folds: list[str]
     seed: int
+    version: int = 2
 
 
 class SplitSlide(Record):
@@ -64,6 +66,8 @@ class Split(Record):
     classes: list[str]
     folds: list[str]
     slides: dict[str, SplitSlide]
+    counts: list[list[int]]
+    """For each fold, the patients of each class that its models learn from."""
 
     @cached_property
     def checksum(self) -> str:
@@ -110,13 +114,22 @@ class CrossValidation(Record):
     repeats: int
     models: dict[str, str]
     """Each model's digest."""
+    packaged_as: str | None = None
+    """The endpoint's name, if they lie in a package and not under the results."""
+
+    @property
+    def split_folder(self) -> tuple[str, ...]:
+        return ("endpoints", self.packaged_as) if self.packaged_as else ("splits", self.split)
+
+    def model_folder(self, model: str) -> tuple[str, ...]:
+        return (*self.split_folder, model) if self.packaged_as else ("models", f"{model}-{self.models[model]}")
 
     def splits(self, paths: Iterable[Path]) -> list[Split]:
         """Its own, from a rule's inputs."""
-        return [Split.read(path) for path in in_folder(paths, self.split)]
+        return [Split.read(path) for path in in_folder(paths, *self.split_folder)]
 
     def checkpoints(self, paths: list[Path]) -> dict[str, list[Path]]:
-        return {model: in_folder(paths, f"{model}-{digest}") for model, digest in self.models.items()}
+        return {model: in_folder(paths, *self.model_folder(model)) for model in self.models}
 
 
 class ModelsStep(Step):
@@ -175,6 +188,7 @@ class EndpointEvaluation(ModelsStep):
     """By slide and column. They include the site."""
     grouped_by_site: bool
     seed: int
+    packaged: Findings | None
 
     @property
     def has_others(self) -> bool:
@@ -183,3 +197,10 @@ class EndpointEvaluation(ModelsStep):
 
 class Evaluation(EachEndpoint[EndpointEvaluation]):
     outdates = AFTER_TRAIN
+
+
+class Shift(Step):
+    slides: list[tuple[str, str, str | None]]
+    """Each with its patient and its cohort."""
+
+    outdates = ("shift", "report")

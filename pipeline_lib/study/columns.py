@@ -72,7 +72,9 @@ class Columns:
         self.of_patients = [*PATIENT_COLUMNS, *(name for name in self.further if name not in standard)]
         self.of_patients += self.of_endpoints
         self.known = list(dict.fromkeys([*standard, *self.of_patients]))
-        self._check_names([*of_maps, *(name for name in self.further if name not in standard)])
+        self._check_names(
+            [*([] if config.package else of_maps), *(name for name in self.further if name not in standard)]
+        )
         self.events = {name: self._event_coding(name) for name in self.with_role("event")}
 
     def role(self, name: str) -> str:
@@ -87,7 +89,8 @@ class Columns:
     def _check_names(self, required: Iterable[str]) -> None:
         headers = [name for table in self.tables for name in table.header]
         titles = {column.title for column in self.of_endpoints.values()}
-        for ours in dict.fromkeys([*self.theirs, *required]):
+        # Outcomes are optional where a package is applied.
+        for ours in dict.fromkeys([*(self.config.columns if self.config.package else self.theirs), *required]):
             if ours not in self.known and ours not in titles:
                 message = f"config, columns.{ours}: unknown name. {suggestion(ours, self.known)}"
                 self.problems.append(("slide_id", message))
@@ -105,7 +108,7 @@ class Columns:
                 section, settings = f"endpoints.{column.endpoint}", own
         values = [text for table in self.tables for text in self._cells(table, name) if text]
         coding = EventCoding(values, settings["event_values"], settings["censored_values"], section=section)
-        self.problems += [(name, problem) for problem in coding.problems()]
+        self.problems += [(name, problem) for problem in coding.problems() if not (column and self.config.package)]
         for table in self.tables if not coding.events else []:
             for theirs in (theirs for theirs in self._found(table, name) if "censor" in str(theirs).lower()):
                 message = f'{table.name}: in "{theirs}", 1 may mean censored. Set {section}.event_values.'

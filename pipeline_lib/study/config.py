@@ -8,8 +8,10 @@ from typing import Any, Literal, Self
 import yaml
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from pipeline_lib.study.errors import StudyError, suggestion
-from pipeline_lib.study.settings.analysis import CohortSettings, ExplainSettings, ReportSettings
+from pipeline_lib.study.errors import StudyError, refuse, suggestion
+from pipeline_lib.study.package_config import contradictions
+from pipeline_lib.study.package_files import read_package
+from pipeline_lib.study.settings.analysis import CohortSettings, ExplainSettings, PackagingSettings, ReportSettings
 from pipeline_lib.study.settings.base import Columns, Identifier, Names, Section, Selection, Text, as_list
 from pipeline_lib.study.settings.concepts import AnyMap, ClusterMap
 from pipeline_lib.study.settings.endpoints import DEFAULT_ENDPOINT, AnyEndpoint, ClassSettings, with_kind
@@ -24,6 +26,8 @@ class Config(Section):
 
     samples: str
     """The sample sheet: one row per slide."""
+    package: str | None = None
+    """The folder of a package to apply. The study then takes its settings, and fits nothing."""
     clinical: str | None = None
     """A table with one row per patient, joined on `patient_id`."""
     columns: dict[str, Columns] = {}
@@ -60,6 +64,7 @@ class Config(Section):
     explain: ExplainSettings = ExplainSettings()
     cohort: CohortSettings = CohortSettings()
     report: ReportSettings = ReportSettings()
+    packaging: PackagingSettings = PackagingSettings()
 
     @field_validator("concepts", mode="before")
     @classmethod
@@ -124,6 +129,22 @@ class Config(Section):
 
 
 def parse_config(values: Mapping[str, Any]) -> Config:
+    """With a `package`, its settings are the defaults, and few of them may be changed."""
+    if not isinstance(folder := values.get("package"), str):
+        return _validated(values)
+    packaged, given = (
+        read_package(Path(folder))["config"],
+        {key: value for key, value in values.items() if value is not None},
+    )
+    config = _validated(_merged(packaged, given))
+    untouched = _validated(packaged | {"samples": config.samples}).model_dump()
+    if "backbone" not in packaged["features"]:
+        untouched["features"]["backbone"] = config.features.backbone
+    refuse(contradictions(untouched, config.model_dump()))
+    return config
+
+
+def _validated(values: Mapping[str, Any]) -> Config:
     try:
         return Config.model_validate(values)
     except ValidationError as error:

@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -11,6 +12,7 @@ from pipeline_lib.study.columns import endpoint_column
 from pipeline_lib.study.config import Config
 from pipeline_lib.study.errors import listing, suggestion
 from pipeline_lib.study.names import likely_positive
+from pipeline_lib.study.package_files import read_package
 from pipeline_lib.study.patients import grouped
 from pipeline_lib.study.samples import Sample
 from pipeline_lib.study.selection import group_problems, new_names
@@ -29,7 +31,7 @@ def counted(samples: Sequence[Sample]) -> str:
 def sheet_positive(config: Config, samples: Sequence[Sample]) -> str | None:
     """Of the sheet's own `label`, whichever endpoints there are."""
     classes = natural_order(sample.label for sample in samples if sample.label and sample.cohort is None)
-    return named(config.positive, classes) or likely_positive(classes)
+    return named(config.positive, classes) or (config.positive if config.package else likely_positive(classes))
 
 
 class Endpoint(ABC):
@@ -42,7 +44,10 @@ class Endpoint(ABC):
         self.name, self.config, self.settings = name, config, config.all_endpoints[name]
         self.place = f"config, endpoints.{name}" if config.endpoints else config.samples
         self.samples = [replace(sample, label=None) for sample in samples if name not in sample.left_out_of]
+        self.packaged = read_package(Path(config.package))["endpoints"][name] if config.package else None
         self._set_targets([sample for sample in samples if name not in sample.left_out_of])
+        if self.packaged:
+            self.classes, self.positive = self.packaged["classes"], self.packaged["positive"]
         self._left_out = len(samples) - len(self.samples)
         self.cross_validated = [sample for sample in self.samples if sample.cross_validated]
         own_columns = set(map(name_key, self.settings.columns.values()))
@@ -67,6 +72,10 @@ class Endpoint(ABC):
     def problems(self, folds: int) -> Iterator[str]:
         """With its values."""
 
+    def unknown_values(self) -> Iterator[str]:
+        """Those that the models cannot have learnt."""
+        return iter(())
+
     @abstractmethod
     def shortages(self, folds: int, unit: str) -> Iterator[str]:
         """Where too few of the `unit`, such as patients or sites, have a value to fill the folds."""
@@ -79,7 +88,10 @@ class Endpoint(ABC):
         if self.config.endpoints:
             left_out = f" {self._left_out:,} slide(s) take no part." * bool(self._left_out)
             yield f'Endpoint "{self.name}", from {listing(self.settings.columns.values())}.{left_out}'
-        lines = list(self._describe_targets())
+        lines = [] if self.packaged else list(self._describe_targets())
+        if self.packaged:
+            known = [sample for sample in self.samples if sample.target]
+            lines.append(f"With a value in {listing(self.settings.columns.values())}: {counted(known)}.")
         if unlabelled := [sample for sample in self.samples if sample.target is None and sample.cohort is None]:
             lines.append(f"Without a {' and '.join(self.settings.roles)}: {counted(unlabelled)}.")
         for members in grouped((sample for sample in self.samples if sample.cohort), "cohort"):
@@ -106,6 +118,10 @@ class ClassEndpoint(Endpoint):
         for sample, label in zip(self.samples, self._labels):
             sample.label = merged.get(setting_key(label), label) if label and merged else label
         self.classes = natural_order(sample.label for sample in self.samples if sample.label and not sample.cohort)
+        if self.packaged:
+            self.classes = self.packaged["classes"]
+            for sample in self.samples:
+                sample.label = named(sample.label, self.classes) or sample.label
         self._chosen = named(self.settings.positive or self.config.positive, self.classes)
         self.positive = self._chosen or likely_positive(self.classes)
         numbers = {name: number for number, name in enumerate(self.classes)}
@@ -114,6 +130,8 @@ class ClassEndpoint(Endpoint):
 
     @property
     def explained_classes(self) -> list[str]:
+        if self.packaged:
+            return self.packaged["explained_classes"]
         return self.classes if len(self.classes) > 2 and not self._chosen else super().explained_classes
 
     def _regression_hint(self) -> str | None:
@@ -144,9 +162,12 @@ class ClassEndpoint(Endpoint):
             key = f"endpoints.{self.name}.positive" if self.config.endpoints else "positive"
             hint = suggestion(settings.positive, classes)
             yield f'config, {key}: no slide has the label "{settings.positive}". {hint}'
+        yield from self.unknown_values()
+
+    def unknown_values(self) -> Iterator[str]:
         for sample in self.samples:
-            if sample.label is not None and sample.label not in classes:
-                hint = suggestion(sample.label, classes)
+            if sample.label is not None and sample.label not in self.classes:
+                hint = suggestion(sample.label, self.classes)
                 yield f'{sample.place}: no training slide has the label "{sample.label}". {hint}'
 
     def shortages(self, folds: int, unit: str) -> Iterator[str]:
@@ -238,7 +259,7 @@ def endpoints_of(config: Config, samples: Sequence[Sample]) -> dict[str, Endpoin
     return {
         name: each
         for name, each in endpoints.items()
-        if config.endpoints or any(sample.target for sample in each.samples)
+        if config.endpoints or config.package or any(sample.target for sample in each.samples)
     }
 
 

@@ -16,6 +16,8 @@ from pipeline_lib.tables.values import common_spellings, is_missing, name_key, s
 
 PATIENT_NAMES = ("patient_id", "patient", "patientid", "case_id", "case", "caseid", "subject_id", "subject")
 MOST_SLIDES = 200_000
+NEW_COHORT = "external"
+"""Of the slides to which a package is applied, unless the sheet names another."""
 
 
 @dataclass
@@ -89,6 +91,8 @@ class _SheetReader:
         for row in rows:
             for name in [name for name, value in row.items() if isinstance(value, Fault)]:
                 self.problems.append((name, row.pop(name).message))
+            if self.config.package:
+                row.setdefault("cohort", NEW_COHORT)
         for name in self.columns.with_role("label", "cohort", "fold", "site"):
             spelling = common_spellings(row[name] for row in rows if name in row)
             for row in rows:

@@ -21,6 +21,7 @@ REQUIRES = {
     "explain": ("concepts", "train"),
     "cohort": ("explain",),
     "report": ("cohort",),
+    "package": ("cohort",),
 }
 FIRST_NEEDED_BY = {
     **dict.fromkeys(("slide_id", "path", "features", "coords", "mpp", "mask", "exclude", "threshold"), "tiles"),
@@ -120,7 +121,7 @@ def _too_many_clusters(config: Config) -> Iterator[str]:
 def _map_problems(config: Config, samples: list[Sample]) -> Iterator[str]:
     for name, settings in config.concepts.items():
         column = settings.file_column
-        if column and not any(column in sample.files for sample in samples):
+        if column and not (config.package or any(column in sample.files for sample in samples)):
             yield f'config, concepts.{name}: the sheet has no "{column}" column with files. Add it or drop the map.'
         if settings.detects_cells and not all("path" in sample.files for sample in samples):
             yield f'config, concepts.{name}: detecting cells needs every slide\'s "path". Add it or drop the map.'
@@ -128,6 +129,10 @@ def _map_problems(config: Config, samples: list[Sample]) -> Iterator[str]:
 
 def _endpoint_problems(config: Config, endpoint: Endpoint) -> Iterator[str]:
     samples = endpoint.cross_validated
+    if config.package:
+        yield from endpoint.unknown_values()
+        yield from _leaks(config, endpoint)
+        return
     if not samples:
         if cohorts := sorted({sample.cohort for sample in endpoint.samples if sample.target and sample.cohort}):
             yield (
@@ -158,8 +163,8 @@ def _leaks(config: Config, endpoint: Endpoint) -> Iterator[str]:
     slides_of = defaultdict(list)
     for sample in endpoint.samples:
         slides_of[sample.patient_id].append(sample)
-    alike = {"cohort": "cohort", "fold": "fold"}
-    if config.train.group_by == "site":
+    alike = {"cohort": "cohort"} | ({} if config.package else {"fold": "fold"})
+    if config.train.group_by == "site" and not config.package:
         alike["site"] = "site"
     if config.train.bags == "patient":
         alike["target"] = " and ".join(endpoint.settings.columns.values())

@@ -13,7 +13,7 @@ from pipeline_lib.terminal.progress import Progress
 
 MENDABLE = "ERROR"
 """The level at which a job logs what the user can mend. Its own faults are CRITICAL."""
-SUMMARISED = ("features", "train", "report")
+SUMMARISED = ("features", "train", "report", "package")
 BOOKKEEPING = (
     *("Building DAG", "DAG of jobs", "Select jobs", "Updating checkpoint", "Job ", "Rules claiming", "Provided "),
     *("Using shell", "Assuming unrestricted", "host:", "Conda environments: ignored", "None"),

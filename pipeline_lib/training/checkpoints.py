@@ -17,12 +17,14 @@ if TYPE_CHECKING:  # reading a record must not cost the import of torch
     from pipeline_lib.models.base import MILModel
 
 FORMAT_VERSION = 2
+METADATA_KEY = "slidelogic"
 LINEAR_PATH = "linear_path."
 """Starts the names of the tensors that version 2 added."""
 
 
 class PatchSource(TypedDict):
-    slide_id: str
+    slide: int
+    """Its place in the split's list. A checkpoint may be sent away, and so names no slide."""
     patch: int
     """Its row in the store."""
     x: int | None
@@ -49,10 +51,10 @@ class CheckpointRecord(TypedDict):
     classes: list[str]
     split: NotRequired[str]
     """The checksum of the split that it was trained on."""
-    slides: dict[str, list[str]]
-    """By role: training, validation and test."""
-    test_logits: dict[str, list[float]]
-    validation_logits: NotRequired[dict[str, list[float]]]
+    rows: NotRequired[dict[str, list[int]]]
+    """By role (training, validation and test), the slides' places in that split's list."""
+    test_logits: list[list[float]]
+    validation_logits: NotRequired[list[list[float]]]
     """From the run that had not learnt from these slides."""
     scale: NotRequired[tuple[float, float]]
     """A risk or a number is the first of these, plus the second times the log-odds of the last class."""
@@ -78,12 +80,12 @@ def save_checkpoint(path: Path, model: "MILModel", record: dict[str, Any]) -> No
     if isinstance(model, WithLinearPath):
         state |= model.path.state_dict(prefix=LINEAR_PATH)
     tensors = {name: value.cpu().contiguous() for name, value in state.items()}
-    write_bytes(path, save(tensors, {"slidelogic": to_json(described).decode()}))
+    write_bytes(path, save(tensors, {METADATA_KEY: to_json(described).decode()}))
 
 
 def read_checkpoint_record(path: Path) -> CheckpointRecord:
     with safe_open(path, "numpy") as file:
-        record = orjson.loads(file.metadata()["slidelogic"])
+        record = orjson.loads(file.metadata()[METADATA_KEY])
     if record["format_version"] > FORMAT_VERSION:
         raise StudyError(f"{path}: written by a newer SlideLogic. Upgrade to read it.")
     return record

@@ -2,15 +2,15 @@
 
 import io
 import shutil
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from browser import browsing
 from pipeline_lib.cli.main import main
 from pipeline_lib.demo.bags import planted_bags, write_bags
 from pipeline_lib.features.store import Store
@@ -18,28 +18,6 @@ from pipeline_lib.report.findings import p_text, survival_sentence
 from studies import QUICK, Study
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "Größe/2"]
-
-
-@contextmanager
-def browsing(path, width=1300):
-    """Fails on any console error, dialog or request that leaves the disk."""
-    if not shutil.which("chromium"):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
-        )
-        page, faults = browser.new_page(viewport={"width": width, "height": 900}), []
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
-        page.goto(path.as_uri())
-        yield page
-        assert (
-            page.evaluate("[...document.images].filter((image) => image.complete && !image.naturalWidth).length") == 0
-        )
-        assert faults == []
 
 
 @pytest.fixture(scope="module")
@@ -53,21 +31,24 @@ def demo(tmp_path_factory):
 
 def test_the_terminal_shows_progress_and_ends_with_the_result(demo):
     lines = demo.output.splitlines()
-    assert len(lines) < 70 and "jobid" not in demo.output
+    assert len(lines) < 90 and "jobid" not in demo.output
     assert all(f"{stage:<10}done in" in demo.output for stage in ("tiles", "features", "train", "explain", "report"))
     for row in demo.table("metrics").query("metric == 'auroc'").itertuples():
         assert f"AUROC {row.value:.2f} (95 % CI {row.low:.2f} to {row.high:.2f})" in demo.output
     assert "TransMIL on “cells”: Neoplastic AND NOT Inflammatory" in demo.output
     assert lines[-1] == f"Report: {demo.folder / 'results/report.html'}"
-    epochs = demo.table("learning_curves").query("model == 'transmil' and fold == 0")
-    log = next(demo.folder.glob("results/logs/models/transmil-*/repeat0-fold0.log")).read_text()
+    epochs = demo.table("learning_curves").query("endpoint == 'label' and model == 'transmil' and fold == 0")
+    checkpoint = demo.table("folds").query("endpoint == 'label' and model == 'transmil'")["checkpoint"].iloc[0]
+    log = (demo.folder / "results/logs" / checkpoint).with_suffix(".log").read_text()
     assert len(epochs) > 1 and all(f"validation loss {loss:.4f}" in log for loss in epochs["validation_loss"])
 
 
 def test_the_demo_finds_its_planted_rule(demo):
-    best = demo.table("cohort_rules").query("map == 'cells' and label == 'all'").groupby("model")["rule"].first()
+    rules = demo.table("cohort_rules").query("endpoint == 'label' and map == 'cells' and label == 'all'")
+    best, headlines = rules.groupby("model")["rule"].first(), demo.table("headlines").query("map == 'cells'")
     assert best.tolist() == ["Neoplastic AND NOT Inflammatory"] * 2
-    assert demo.table("headlines").query("map == 'cells'")["rule"].tolist() == best.tolist()
+    assert headlines.query("endpoint == 'label'")["rule"].tolist() == best.tolist()
+    assert headlines.query("target == 'high risk' and model == 'transmil'")["rule"].item() == best["transmil"]
     assert "confirmed" not in set(demo.table("shortcuts")["verdict"])
 
 
@@ -75,7 +56,7 @@ def test_every_tab_point_and_layer(demo):
     with browsing(demo.folder / "results/report.html") as page:
         expect(page.locator("#summary")).to_contain_text("when Neoplastic is present and Inflammatory is absent")
         expect(page.locator("nav")).to_contain_text("Synthetic")
-        for button in page.locator(".tabs > .controls button").all():
+        for button in page.locator(".tabs > .controls button:visible").all():
             button.click()
             expect(button).to_have_attribute("aria-pressed", "true")
         page.locator("#rules [data-tab]:visible svg a").last.dispatch_event("click")
@@ -90,10 +71,23 @@ def test_every_tab_point_and_layer(demo):
         expect(page.locator("#slide-map path")).to_be_visible()
 
 
+def test_the_menu_turns_the_sections_and_the_slide_view_to_another_endpoint(demo):
+    risks = demo.table("predictions").query("endpoint == 'survival' and model == 'transmil'")["risk"]
+    ratio = demo.table("hazard_ratios").query("model == 'transmil'")["hazard_ratio"].iloc[0]
+    with browsing(demo.folder / "results/report.html") as page:
+        expect(page.locator("#models [data-endpoint]:visible")).to_contain_text("Sensitivity")
+        page.select_option("nav .endpoint-choice", "survival")
+        expect(page.locator("#models [data-endpoint]:visible")).to_contain_text(f"{ratio:.2f}")
+        page.locator("#slide-table tbody a").first.click()
+        expect(page.locator("#sub-bag")).to_contain_text(f"with risk {risks.iloc[0]:.2f}".replace("-", "−"))
+        page.select_option("#viewer .endpoint-choice", "label")
+        expect(page.locator("#sub-bag")).to_contain_text("with P(positive)")
+
+
 def test_search_sort_and_switches_by_keyboard(demo):
     stored = (
         demo.table("sub_bags")
-        .query("model == 'transmil' and map == 'cells' and slide_id == 'synthetic-002'")
+        .query("endpoint == 'label' and model == 'transmil' and map == 'cells' and slide_id == 'synthetic-002'")
         .set_index("concepts")["probability"]
     )
     with browsing(demo.folder / "results/report.html") as page:

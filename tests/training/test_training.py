@@ -83,7 +83,7 @@ def test_each_prototype_is_a_distinct_training_patch_of_its_class(instances, sha
         bags[:8],
         bags[8:],
         refit=True,
-    ).model
+    ).model.network
     assert len({(bag, patch) for bag, patch, _ in model.sources.tolist()}) == 6
     for prototype, label, (bag, patch, place) in zip(model.prototypes, model.classes, model.sources.tolist()):
         assert bags[bag].label == label
@@ -98,7 +98,7 @@ def test_on_pixels_a_prototype_starts_on_the_rare_patch_that_makes_a_bag_positiv
     for bag in bags[1::2]:
         bag.instances[5, 6:10] += 127
     options = {"width": 16, "prototypes": 2, "augment": False, "epochs": 2, "joint_epochs": 0, "prune": 0}
-    model = fit(ProtoMILSettings(instances="pixels", **options), bags[:16], bags[16:20]).model
+    model = fit(ProtoMILSettings(instances="pixels", **options), bags[:16], bags[16:20]).model.network
     assert model.sources[model.classes == 1][0, 1] == 5
     assert predict(model, bags[20:]).argmax(1).tolist() == [0, 1, 0, 1]
 

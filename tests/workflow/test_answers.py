@@ -10,8 +10,7 @@ from sklearn.metrics import roc_auc_score
 from making import damage_tiles
 from pipeline_lib.cli.main import main
 from pipeline_lib.demo.bags import planted_bags, tinted_bags, write_bags
-from pipeline_lib.training.checkpoints import read_checkpoint_record
-from studies import QUICK, Study, bag_study, slide_study
+from studies import QUICK, Study, bag_study, slide_study, slides_by_role
 
 GIVEN = {"given": {"source": "table"}}
 COPY = "import sys, shutil, pathlib; shutil.copy('cells/' + pathlib.Path(sys.argv[1]).stem + '.csv', sys.argv[2])"
@@ -86,10 +85,7 @@ def test_held_out_predictions_repeats_patient_bags_and_an_external_cohort(tmp_pa
     assert len(predictions) == 120 and predictions["fold"].isna().sum() == 32
     assert predictions.groupby(["repeat", "patient_id"])["p_positive"].nunique().max() == 1
     for path in tmp_path.glob("results/models/*/*.safetensors"):
-        roles = [
-            {patients[int(slide[-5:])] for slide in slides}
-            for slides in read_checkpoint_record(path)["slides"].values()
-        ]
+        roles = [{patients[int(slide[-5:])] for slide in slides} for slides in slides_by_role(study, path).values()]
         assert sum(map(len, roles)) == len(set.union(*roles)) == 22
     external = predictions[predictions["cohort"] == "far"]
     expected = np.mean([roc_auc_score(part["label"], part["p_positive"]) for _, part in external.groupby("repeat")])

@@ -74,6 +74,8 @@ def test_every_job_refuses_a_model_that_saw_the_patient(study, rule):
         written = path.stat().st_mtime_ns
         path.write_bytes(content)
         os.utime(path, ns=(written, written))
+    if rule == "audit_shortcuts":
+        study.configure(explain={"benign": "b"})
     if rule == "train":
         (study.folder / "results/tables/metrics.tsv").unlink()
     output = study.run(*(["train"] if rule == "train" else ["explain", "--forcerun", rule]), succeeds=False)

@@ -74,8 +74,7 @@ class ClassStatistics(Statistics):
 
     def scores(self, answers: Answers) -> np.ndarray:
         balanced = softmax(answers.logits, axis=1)
-        counts = np.bincount(answers.training_targets[:, 0].astype(int), minlength=len(self.classes))
-        return np.hstack([balanced, at_prevalence(balanced, counts)])
+        return np.hstack([balanced, at_prevalence(balanced, np.array(answers.counts))])
 
     def target_cells(self, target: tuple[float, ...]) -> tuple[Any, ...]:
         return (self.target_text(target),)

@@ -85,6 +85,8 @@ class NumberStatistics(Statistics):
     def matching(self, targets: list[tuple[float, ...] | None]) -> tuple[list[str | None], list[Any]]:
         """Halves would leave much of the value's own prognosis unmatched, so the strata are finer."""
         values = np.array([target[0] for target in targets if target])
+        if not len(values):
+            return super().matching(targets)
         bins = dict(zip(values, quantile_bins(values, 2 * VALUE_STRATA).tolist()))
         mean = values.mean()
         labels = [self.classes[int(target[0] > mean)] if target else None for target in targets]

@@ -13,6 +13,7 @@
     has("mpp") && { title: "µm/px", value: (slide) => slide.mpp, show: (slide) => fixed(slide.mpp, 3) },
     { title: "Patches", value: (slide) => slide.patches },
     has("focus") && { title: "Focus", value: (slide) => slide.focus, show: (slide) => fixed(slide.focus) },
+    has("distance") && { title: "Distance", value: (slide) => slide.distance, show: (slide) => fixed(slide.distance) },
     has("remarks") && { title: "Remarks", value: (slide) => slide.remarks },
     data.slides.some((slide) => rejected(slide).length) && {
       title: "Rejected",
@@ -39,7 +40,7 @@
     const rows = found.slice(start, start + length).map((slide) =>
       element(
         "tr",
-        { className: slide.status === "ok" ? "" : "failed", onclick: () => (location.hash = `slide=${slide.number}`) },
+        { className: slide.status === "ok" && !(slide.distance > 1) ? "" : "failed", onclick: () => (location.hash = `slide=${slide.number}`) },
         columns.map((column) => element("td", {}, (column.show ?? column.value)(slide))),
       ),
     );

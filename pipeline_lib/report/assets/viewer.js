@@ -36,7 +36,7 @@ function showSlide(view) {
 function drawViewer() {
   const { slide } = viewer;
   const label = answersFor(slide)?.label;
-  const facts = [`Patient ${slide.patient_id}`, label && `${endpoint().name} ${label}`, `${slide.patches} patches`];
+  const facts = [`Patient ${slide.patient_id}`, label && `${endpoint().name} ${label}`, `${slide.patches} patches`, slide.remarks];
   byId("viewer-facts").textContent = facts.filter(Boolean).join(" · ");
   byId("canvas").hidden = byId("layer-choice").hidden = !viewer.map;
   const { model, map } = chosen();
@@ -51,7 +51,7 @@ function drawLayer() {
   if (!viewer.map) return;
   const { view, off } = viewer;
   const { model, map } = chosen();
-  const layer = view.maps[map] ? document.querySelector("[name=layer]:checked").value : "tissue";
+  const layer = view.coords ? document.querySelector("[name=layer]:checked").value : "tissue";
   const names = conceptsOf.get(map);
   const codes = view.maps[map] && unpack(view.maps[map].codes, Int8Array);
   const { tissue } = data.colours;
@@ -61,7 +61,7 @@ function drawLayer() {
     paint = () => [tissue.kept, 0.35];
     others = Object.entries(view.rejected).map(([cause, packed]) => ({ corners: unpack(packed, Int32Array), paint: () => [tissue[cause], 0.5] }));
     legend = ["kept", ...Object.keys(view.rejected)].map((cause) => swatch(tissue[cause], cause));
-  } else if (layer === "concepts") {
+  } else if (layer === "concepts" && codes) {
     paint = (row) => codes[row] >= 0 && [conceptColours.get(names[codes[row]]), 0.55];
     legend = names.map((name) => swatch(conceptColours.get(name), name));
   } else if (layer === "relevance" && detailOf(model)) {
@@ -82,9 +82,10 @@ function ruleText(model, map) {
   const [rule, score, stability, atChance, reason] = found;
   const trust = `Alignment ${fixed(score)}${stability == null ? "" : `; kept in ${Math.round(100 * stability)} % of resamples`}.`;
   const [call, removed] = answers.calls[model];
+  const spread = answers.spreads[model];
   const change = removed ? `Removing ${removed} of its patches changes the call.` : "No small set of patches was found whose removal changes the call.";
   return [
-    element("p", {}, "Called ", element("b", {}, call), `, with ${endpoint().score} `, element("b", {}, fixed(answers.scores[model])), ". ", muted(change)),
+    element("p", {}, "Called ", element("b", {}, call), `, with ${endpoint().score} `, element("b", {}, fixed(answers.scores[model])), spread == null ? "" : ` (± ${fixed(spread)} between the folds)`, ". ", muted(change)),
     rule
       ? element("p", { className: "rule" }, element("code", {}, rule), " ", atChance && element("span", { className: "badge warning" }, "concepts do not differ"), element("br"), muted(trust))
       : element("p", {}, `No rule: ${reason}.`),

@@ -14,6 +14,7 @@ MARKERS = "os^DvP*Xph"
 def composition(results: Results, name: str) -> Figure:
     shares = results.select("composition", map=name).pivot_table("share", "label", "concept", fill_value=0)
     concepts = results.concepts[name]
+    shares = shares.reindex(columns=concepts, fill_value=0)
     figure, axes = new_figure(7, 1.0 + 0.3 * len(shares) + 0.2 * -(-len(concepts) // 4))
     starts = 100 * (shares[concepts].cumsum(axis=1) - shares[concepts])
     bars = [

@@ -1,4 +1,4 @@
-"""Settings of `explain`, `cohort` and `report`."""
+"""Settings of `explain`, `cohort`, `report` and `package`."""
 
 from typing import Any, Literal
 
@@ -89,3 +89,14 @@ class ReportSettings(Section):
     """Say on the page that the data are generated."""
     geojson: bool = True
     """Write each slide's concepts and heatmaps for QuPath."""
+
+
+class PackagingSettings(Section):
+    """What `snakemake package` writes."""
+
+    intended_use: str = "Research only, such as external validation. It is not a medical device."
+    """For the model card."""
+    licence: str = ""
+    """The terms on which you share the models, for the model card."""
+    prototype_pictures: bool = False
+    """Include a picture of each prototype. These are patches of your patients' slides."""

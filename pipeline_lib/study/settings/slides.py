@@ -38,6 +38,11 @@ class TileSettings(Section):
     """A slide fails if more than this share of its patches cannot be decoded."""
 
     @property
+    def outline_columns(self) -> tuple[str, ...]:
+        """The sheet's columns whose files say where patches lie."""
+        return ("mask", "exclude", *(["cells"] if self.centre == "cells" else []))
+
+    @property
     def patch_um(self) -> float:
         return self.mpp * self.size
 

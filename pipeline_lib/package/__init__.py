@@ -1,0 +1,1 @@
+"""Send a finished study to another hospital, and apply it there."""
