@@ -52,6 +52,12 @@ if workflow.resource_settings.cores is None and workflow.resource_settings.nodes
     workflow.resource_settings.cores = available_cpu_count()
     workflow.register_resource("_cores", available_cpu_count())
 
+# While any limit is set, each finished job makes the scheduler wake once more per second, until it fills a core. The
+# default of 100 jobs per second is never reached, and no option removes it.
+limit = workflow.scheduling_settings and workflow.scheduling_settings.max_jobs_per_timespan
+if limit and (limit.max_jobs, limit.timespan) == (100, 1):
+    workflow.scheduling_settings.max_jobs_per_timespan = None
+
 
 wildcard_constraints:
     endpoint=r"\w[\w-]*",

@@ -24,10 +24,17 @@ def balanced_threshold(positives: np.ndarray, negatives: np.ndarray) -> float:
     return float(np.median(candidates[youden >= youden.max() - 1e-9]))
 
 
-def threshold_for_sensitivity(positives: np.ndarray, aim: float) -> float:
-    """A new positive falls below the k-th lowest of n with chance k / (n + 1). With too few, it is the lowest."""
+def threshold_for_sensitivity(positives: np.ndarray, negatives: np.ndarray, aim: float) -> float:
+    """A new positive falls below the k-th lowest of n with chance k / (n + 1). With too few, k is 1.
+
+    The threshold then goes down into the gap above the next negative, which costs no specificity.
+    """
     rank = int((1 - aim) * (len(positives) + 1) + 1e-9)
-    return float(np.sort(positives)[max(rank, 1) - 1])
+    score = np.sort(positives)[max(rank, 1) - 1]
+    below = negatives[negatives < score]
+    if not len(below):
+        return float(score)
+    return float(positives[positives > below.max()].min() + below.max()) / 2
 
 
 def call_rates(truth: np.ndarray, called: np.ndarray, repeats: int) -> dict[str, Estimate]:

@@ -91,7 +91,7 @@ def calls_sentence(results: EndpointResults, model: str) -> str:
     calls = results.select("calls", model=model, repeat=0)
     if len(calls) == 1:
         (row,), (column, title) = calls.to_dict("records"), results.statistics.shown_score
-        return f"It calls this patient “{row['call']}”, with {title} {row[column]:.3g}."
+        return f"It calls this patient “{row['call']}”, with {title} {row[column]:.3g}.".replace(" -", " −")
     counts = calls["call"].value_counts().items()
     return (
         f"Its calls of the {len(calls):,} new patients: {', '.join(f'{count:,} “{name}”' for name, count in counts)}."
@@ -147,6 +147,10 @@ def _shift(results: Results) -> Iterator[Finding]:
         if has_shifted(int(patients.sum()), len(patients)):
             remedy = "Check the tissue, stain, scanner and features before you trust any prediction"
             yield Finding(f"The whole cohort has shifted: {counts}. {remedy}.", "slides")
+        elif len(unfamiliar) == 1:
+            yield Finding(
+                f"{listing(unfamiliar)} is unlike the training slides, so its prediction is less sure.", "slides"
+            )
         elif len(unfamiliar):
             yield Finding(f"{counts}, so their predictions are less sure: {listing(unfamiliar, 3)}.", "slides")
 

@@ -120,16 +120,18 @@ def _answers(results: EndpointResults) -> dict[str, dict[str, Any]]:
             "scores": {},
             "spreads": {},
             "calls": {},
+            "removals": {},
             "rules": [],
         }
         for slide, target in results.endpoint.targets.items()
     }
     for row in results.rows("predictions", repeat=0):
         slides[row["slide_id"]]["scores"][row["model"]] = float(f"{row[statistics.shown_score[0]]:.5g}")
+        slides[row["slide_id"]]["calls"][row["model"]] = row["call"]
         if row["spread"] is not None:
             slides[row["slide_id"]]["spreads"][row["model"]] = float(f"{row['spread']:.3g}")
     for row in results.rows("counterfactuals"):
-        slides[row["slide_id"]]["calls"][row["model"]] = [row["call"], row.get("patches")]
+        slides[row["slide_id"]]["removals"][row["model"]] = [row["call"], row.get("patches")]
     for row in results.rows("rules"):  # in the order of the pairs
         scores = (None if row[name] is None else round(row[name], 3) for name in ("score", "stability"))
         slides[row["slide_id"]]["rules"].append([row["rule"], *scores, row["at_chance"], row["reason"]])

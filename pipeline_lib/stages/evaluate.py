@@ -121,7 +121,7 @@ class _Endpoint:
             )
             patients[name] = statistics.per_patient(slides)
             if name in self.models:
-                self._add("predictions", slides.drop(columns="threshold"), model=name)
+                self._add("predictions", slides.assign(call=statistics.calls).drop(columns="threshold"), model=name)
                 self._add("calls", self._calls(patients[name]), model=name)
                 self._add("test", self._fold_scores(patients[name]), model=name)
             elif name in (MEAN_FEATURES, COVARIATES):

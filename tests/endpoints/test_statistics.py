@@ -134,8 +134,12 @@ def test_rates_of_calls_have_wilsons_intervals():
 
 def test_thresholds_meet_their_aims_on_new_patients():
     random = np.random.default_rng(0)
-    reached = [stats.norm.sf(threshold_for_sensitivity(random.normal(size=29), 0.9)) for _ in range(2000)]
+    reached = [
+        stats.norm.sf(threshold_for_sensitivity(random.normal(size=29), random.normal(-1, 1, 300), 0.9))
+        for _ in range(2000)
+    ]
     assert np.mean(reached) == pytest.approx(0.9, abs=0.005)
+    assert threshold_for_sensitivity(np.arange(10.0, 40), np.arange(5.0), 0.8) == 7
     balanced = [balanced_threshold(random.normal(5, 1, 15), random.normal(3, 1, 60)) for _ in range(200)]
     assert np.mean(balanced) == pytest.approx(4, abs=0.1) and np.std(balanced) < 0.25
     assert 1 < balanced_threshold(np.array([9.0, 9.0]), np.array([1.0, 1.0])) < 9

@@ -127,7 +127,7 @@ def test_python_gives_the_same_for_one_slide(receiver):
 def test_one_strange_slide_without_labels_or_concept_files(sender, tmp_path):
     study = receiving(sender, tmp_path, lambda rows: pd.DataFrame({"features": ["strange.npy"]}))
     np.save(tmp_path / "strange.npy", np.random.default_rng(0).normal(3, 1, (20, 32)))
-    assert "1 of 1 slides of “external” are unlike the training slides" in study.run()
+    assert '"strange" is unlike the training slides' in study.run()
     assert len(study.table("predictions")) == 2 and study.table("metrics").empty
     assert set(study.table("rules")["map"]) == {"found"}
     with browsing(tmp_path / "results/report.html") as page:
@@ -215,9 +215,8 @@ def test_from_images_with_a_learnt_detector_and_pictures(tmp_path):
     receiver.run()
     expected = sender.table("predictions").query("slide_id == 's13'")["p_yes"].item()
     applied = Predictor(folder / "sent").apply(folder / "s13.svs")
-    assert [receiver.table("predictions")["p_yes"].item(), applied.predictions["p_yes"].item()] == pytest.approx(
-        [expected] * 2, abs=1e-5
-    )
+    both = [table["p_yes"].item() for table in (receiver.table("predictions"), applied.predictions)]
+    assert both == pytest.approx([expected] * 2, abs=1e-5)
     ours = receiver.table("concepts")
     assert set(ours["map"]) == {"learnt"} and len(ours.merge(sender.table("concepts"))) == len(ours)
     assert [count for count in applied.concepts["learnt"].counts() if count] == ours["patches"].tolist()

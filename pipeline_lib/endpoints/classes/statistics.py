@@ -35,6 +35,7 @@ class ClassStatistics(Statistics):
         "brier": "Brier score (lower is better)",
         "calibration_error": "Calibration error (lower is better)",
     }
+    calls_mean = "Here the model’s call is its likeliest class, whatever the threshold for patients is."
     undefined = "are all of one class"
 
     @property
@@ -87,10 +88,9 @@ class ClassStatistics(Statistics):
             return np.nan
         patients = validation()
         p, truth = patients[f"p_{self.positive}"].to_numpy(), (patients["label"] == self.positive).to_numpy()
-        if self.aim:
-            return threshold_for_sensitivity(p[truth], self.aim)
         odds = logit(p.clip(CERTAIN, 1 - CERTAIN))
-        return float(expit(balanced_threshold(odds[truth], odds[~truth])))
+        sides = odds[truth], odds[~truth]
+        return float(expit(threshold_for_sensitivity(*sides, self.aim) if self.aim else balanced_threshold(*sides)))
 
     def calls(self, patients: pd.DataFrame) -> np.ndarray:
         p, positive = patients[probability_columns(self.classes)].to_numpy(copy=True), self.classes.index(self.positive)

@@ -23,7 +23,7 @@
     ...data.models.map(([model, title]) => ({
       title: `${title}: ${endpoint().score}, call`,
       value: (slide) => answersFor(slide)?.scores[model],
-      show: (slide) => [fixed(answersFor(slide)?.scores[model]), answersFor(slide)?.calls[model]?.[0]].filter(Boolean).join(", "),
+      show: (slide) => [fixed(answersFor(slide)?.scores[model]), answersFor(slide)?.calls[model]].filter(Boolean).join(", "),
     })),
   ].filter(Boolean);
   const collator = new Intl.Collator("en", { numeric: true });

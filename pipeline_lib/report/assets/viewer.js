@@ -81,9 +81,9 @@ function ruleText(model, map) {
   if (!found) return [];
   const [rule, score, stability, atChance, reason] = found;
   const trust = `Alignment ${fixed(score)}${stability == null ? "" : `; kept in ${Math.round(100 * stability)} % of resamples`}.`;
-  const [call, removed] = answers.calls[model];
-  const spread = answers.spreads[model];
-  const change = removed ? `Removing ${removed} of its patches changes the call.` : "No small set of patches was found whose removal changes the call.";
+  const [call, spread, [likeliest, removed]] = [answers.calls[model], answers.spreads[model], answers.removals[model]];
+  const what = call === likeliest ? "the call" : `its likeliest class, which is ${likeliest}`;
+  const change = removed ? `Removing ${removed} of its patches changes ${what}.` : `No small set of patches was found whose removal changes ${what}.`;
   return [
     element("p", {}, "Called ", element("b", {}, call), `, with ${endpoint().score} `, element("b", {}, fixed(answers.scores[model])), spread == null ? "" : ` (± ${fixed(spread)} between the folds)`, ". ", muted(change)),
     rule
@@ -110,7 +110,7 @@ function switches({ present, probability, shapley }, map) {
     return element("label", {}, element("input", { type: "checkbox", checked: !viewer.off.has(name), onchange }), swatch(conceptColours.get(name), name), about);
   });
   update();
-  const hint = muted("The model's stored answer when it is shown only the ticked concepts. Above 0.5 it makes this call.");
+  const hint = muted("The model's stored answer when it is shown only the ticked concepts. At 0.5 it is undecided.");
   return [element("h3", {}, "Test the rule"), ...boxes, element("p", {}, `Score for ${endpoint().positive} `, result, bar, hint)];
 }
 

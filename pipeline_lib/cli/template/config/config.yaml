@@ -1,6 +1,7 @@
 # Only `samples` is required. The commented values are examples, or the defaults.
 samples: config/samples.tsv
 
+# package: /path/to/package                       # apply another study's models; its settings then hold
 # clinical: clinical.xlsx                         # one row per patient, joined on patient_id
 # columns: {time: OS_MONTHS, event: OS_STATUS}    # our name: your column
 # positive: tumor                                 # the class to explain; default: the one whose name says so, else the last
