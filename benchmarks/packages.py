@@ -37,8 +37,8 @@ def differences(expected: dict[str, pd.DataFrame], folder: Path) -> None:
         theirs = expected[name].set_index(keys).loc[ours.index, ours.columns]
         numbers = ours.select_dtypes("number").columns
         largest = (ours[numbers] - theirs[numbers]).abs().max(axis=None)
-        texts = (ours.drop(columns=numbers).astype(str) != theirs.drop(columns=numbers).astype(str)).sum(axis=None)
-        print(f"{name}: {len(ours)} rows, largest difference {largest:.1e}, {np.sum(texts)} texts differ", flush=True)
+        texts = (ours.drop(columns=numbers).astype(str) != theirs.drop(columns=numbers).astype(str)).to_numpy().sum()
+        print(f"{name}: {len(ours)} rows, largest difference {largest:.1e}, {texts} texts differ", flush=True)
 
 
 def marked(title: str, folder: Path) -> None:

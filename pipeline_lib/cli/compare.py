@@ -10,7 +10,7 @@ import pandas as pd
 from pipeline_lib.endpoints.comparing import paired_comparisons
 from pipeline_lib.endpoints.statistics import Statistics, statistics_for
 from pipeline_lib.metrics.resampling import Resamples
-from pipeline_lib.steps.training import MEAN_FEATURES, Evaluation
+from pipeline_lib.steps.training import COVARIATES, MEAN_FEATURES, Evaluation
 from pipeline_lib.study.errors import StudyError, listing
 from pipeline_lib.study.settings.training import title_of
 from pipeline_lib.tables.writing import load_tables, of_endpoint, stack, write_table
@@ -28,11 +28,11 @@ class _Trained:
     def patients(self, endpoint: str, statistics: Statistics) -> dict[str, pd.DataFrame]:
         """By model. The linear baseline is one of them, as it shows most plainly what the features hold."""
         tables = of_endpoint(self.tables, endpoint)
-        baselines = tables["baseline_predictions"]
-        slides = stack([tables["predictions"], baselines[baselines["model"] == MEAN_FEATURES]])
+        slides = stack([tables[name] for name in ("predictions", "baseline_predictions") if name in tables])
         return {
             model: statistics.with_target(statistics.per_patient(rows)).fillna({"cohort": ""})
             for model, rows in slides.groupby("model")
+            if model != COVARIATES
         }
 
 
@@ -66,7 +66,9 @@ def _compare(studies: list[_Trained], endpoint: str) -> Iterator[pd.DataFrame]:
         raise StudyError(f'Endpoint "{endpoint}": the studies differ in its kind or classes. Define it alike in all.')
     statistics = statistics_for(records[0])
     by_study = [study.patients(endpoint, statistics) for study in studies]
-    listed = [models[MEAN_FEATURES] for models in by_study]
+    listed = [next(iter(models.values())) for models in by_study]
+    if any(rows.empty for rows in listed):
+        raise StudyError(f'Endpoint "{endpoint}": one of the studies has no outcomes to score. Add them to its sheet.')
     _require_same_targets(endpoint, listed, statistics.target_columns)
     members = [set(zip(rows["cohort"], rows["patient_id"])) for rows in listed]
     common = set.intersection(*members)
@@ -77,8 +79,8 @@ def _compare(studies: list[_Trained], endpoint: str) -> Iterator[pd.DataFrame]:
     pairs = []
     for (one, ones), (other, others) in combinations(zip(studies, by_study), 2):
         models = [(model, model) for model in ones if model in others]
-        if len(models) == 1:  # only the baseline
-            models += product(sorted(ones.keys() - others), sorted(others.keys() - ones))
+        if set(models) <= {(MEAN_FEATURES, MEAN_FEATURES)}:
+            models += product(*(sorted(each.keys() - {MEAN_FEATURES}) for each in (ones, others)))
         pairs += [((one.name, model), (other.name, other_model)) for model, other_model in models]
     for cohort in sorted({cohort for cohort, _ in common}):
         ids = [patient for own, patient in common if own == cohort]

@@ -34,6 +34,11 @@ def usable_maps(config: Config, samples: list[Sample]) -> tuple[Config, list[str
 def package_problems(config: Config, package: Package, samples: list[Sample], targets: set[str]) -> Iterator[str]:
     if "package" in targets:
         yield f'config, package: this study applies "{config.package}", and has no models of its own to package.'
+    if Path(str(config.package)).resolve() == Path(config.results, "package").resolve() and targets:
+        yield (
+            f'config, package: "{config.package}" lies among this study\'s results, which the run would replace. Apply'
+            " it in a new study folder, or set another results."
+        )
     if any("features" in sample.files for sample in samples):
         return
     if package.features.imported:

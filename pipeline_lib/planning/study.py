@@ -171,7 +171,8 @@ class Study:
             slides=len(self.samples),
             patients=len({sample.patient_id for sample in self.samples}),
             without_features=[slide.slide_id for slide in slides.unembedded],
-            notes=self.notes,
+            notes=self.notes
+            + [f"{len(self.left_out):,} slide(s) are left out by include and exclude."] * bool(self.left_out),
             tiles=config.tiles,
             features=None if slides.imported else config.features,
             features_folder=slides.folder.path,

@@ -15,7 +15,6 @@ LEFT_AT_HOME = (
     *_keys("features", "weights folder batch_size compile max_failed slides_per_job"),
     *_keys("endpoints.*", "include exclude covariates"),
     *_keys("concepts.*", "environment encoder"),
-    *_keys("explain", "benign"),
     *_keys("cohort", "adjust compare event_values censored_values"),
 )
 """They may name paths, sites or patients, or concern only one computer."""
@@ -43,6 +42,7 @@ def travelling(values: Mapping[str, Any], place: str = "") -> dict[str, Any]:
         for key, value in values.items()
         if (place or key in SECTIONS)
         and not _is_among(f"{place}{key}", LEFT_AT_HOME)
+        and f"{place}{key}" != "explain.benign"  # the audit needs held-out folds
         and not (key == "command" and isinstance(value, list))
     }
 

@@ -1,5 +1,6 @@
 """Choose cases, and rename values, by what a column holds."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pipeline_lib.study.columns import Fault, Row
@@ -9,9 +10,20 @@ from pipeline_lib.tables.values import setting_key
 Selection = Mapping[str, Sequence[str]]
 
 
+def _bare(value: str) -> str:
+    """Without accents and stray punctuation."""
+    letters = unicodedata.normalize("NFD", setting_key(value))
+    return "".join(letter for letter in letters if not unicodedata.combining(letter)).strip(" .,;:")
+
+
 def unknown_values(place: str, wanted: Iterable[str], column: Iterable[object]) -> Iterator[str]:
     """A slip of the pen would otherwise choose nobody, silently."""
     known = {setting_key(str(value)): str(value) for value in set(column) if not isinstance(value, Fault)}
+    wanted = list(wanted)
+    listed = {_bare(value): value for value in wanted}
+    for key in sorted(known.keys() - set(map(setting_key, wanted))):
+        if value := listed.get(_bare(key)):
+            yield f'config, {place}: "{known[key]}" may or may not mean "{value}". Correct the table, or list both.'
     for value in wanted:
         if setting_key(value) not in known:
             hint = suggestion(value, sorted(known.values())) if known else "The column is empty."

@@ -123,10 +123,10 @@ def test_cigas_checkpoint_loads_strictly_and_runs_no_code(tmp_path):
 
 
 def test_a_gated_model_gives_the_steps(monkeypatch):
-    def forbidden(*_):
+    def forbidden(*_, **__):
         raise OSError("403")
 
-    monkeypatch.setattr(weights, "_cached", lambda _: None)
+    monkeypatch.setattr(weights, "_cached", lambda *_: None)
     monkeypatch.setattr(weights.HfApi, "list_repo_files", forbidden)
     with pytest.raises(StudyError, match=r"huggingface\.co/paige-ai/Virchow2.*hf auth login"):
         weights.fetch_weights(FeatureSettings(backbone="virchow2"))

@@ -184,6 +184,12 @@ def test_the_receiver_names_its_own_columns_and_spells_classes_its_own_way(sende
     assert [case.target for case in cases[:2]] == [(1,), (0,)]
 
 
+def test_a_package_is_not_applied_in_the_folder_that_would_replace_it(sender, monkeypatch):
+    monkeypatch.chdir(sender.folder)
+    with pytest.raises(StudyError, match="lies among this study's results"):
+        planned(parse_config({"samples": "samples.tsv", "package": "results/package"}))
+
+
 def test_compare_finds_no_difference_between_a_study_and_its_copy(sender, tmp_path, capsys):
     shutil.copytree(sender.folder / "results/steps", tmp_path / "steps")
     main(["compare", str(sender.folder), str(tmp_path), "--output", str(tmp_path / "compared.tsv")])

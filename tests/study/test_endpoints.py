@@ -120,6 +120,11 @@ def test_a_mistake_gets_a_line_that_names_it(plan, config, message):
     assert len(raised.value.problems) == 1 or "event_values" in message
 
 
+def test_a_value_that_nearly_matches_is_not_silently_left_out(plan):
+    with pytest.raises(StudyError, match=r'"G2\." may or may not mean "G2"'):
+        plan({(3, "grade"): "G2."}, endpoints={"age": AGE}, include={"grade": ["G2", "G4"]})
+
+
 def test_a_cell_that_is_no_number_is_named(plan):
     with pytest.raises(StudyError, match=r'clinical\.csv, row 5, column "age": ">89" is not a plain number'):
         plan({(3, "age"): ">89"}, endpoints={"age": AGE})

@@ -37,7 +37,10 @@ class NumberStatistics(Statistics):
         "r2": "R²",
     }
     undefined = "all have one value"
-    calls_mean = "“High” is a prediction above the cut of the model’s training patients."
+    calls_mean = (
+        "“High” is a prediction above the cut of the model’s training patients. A slide’s true class is high if its"
+        " value is above the mean."
+    )
     method = (
         "Models learnt the standardised value by squared error. Predictions were cut into low and high by two-means on"
         " the training patients. Correlations are means over test folds, with intervals on Fisher’s scale from 1,000"

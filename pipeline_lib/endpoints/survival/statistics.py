@@ -33,7 +33,8 @@ class SurvivalStatistics(Statistics):
     undefined = "have no event that others outlive"
     calls_mean = (
         "“High risk” is a risk above the cut of the model’s training patients, and its probability is that of an"
-        " earlier event than a patient at the cut has."
+        " earlier event than a patient at the cut has. A slide’s true class is high if its event came sooner than"
+        " expected."
     )
     method = (
         "Models learnt a risk by a proportional-hazards likelihood around the training folds’ Nelson–Aalen estimate,"
