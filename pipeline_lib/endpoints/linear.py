@@ -15,9 +15,13 @@ TYPICAL_CURVATURE = 0.5
 MOST_PATCHES = 2048
 
 
-def mean_features(patches: Any) -> np.ndarray:
+def spaced_patches(patches: Any) -> np.ndarray:
     """Of a large bag, evenly spaced patches tell the mean far better than bags differ, and spare reading the rest."""
-    return patches[:: -(-len(patches) // MOST_PATCHES)].mean(axis=0, dtype=np.float64)
+    return patches[:: -(-len(patches) // MOST_PATCHES)]
+
+
+def mean_features(patches: Any) -> np.ndarray:
+    return spaced_patches(patches).mean(axis=0, dtype=np.float64)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pipeline_lib.cohort.clustering import place_patients
 from pipeline_lib.concepts.external import run_detector
 from pipeline_lib.concepts.maps import NONE, Fit, NoConcepts, SlideConcepts, SlideInput
 from pipeline_lib.concepts.sources import ASSIGN
-from pipeline_lib.endpoints.linear import mean_features
+from pipeline_lib.endpoints.linear import spaced_patches
 from pipeline_lib.endpoints.statistics import statistics_for
 from pipeline_lib.explain import scoring
 from pipeline_lib.explain.alignment import Aligner
@@ -28,7 +28,7 @@ from pipeline_lib.features.importing import import_features
 from pipeline_lib.features.store import Store
 from pipeline_lib.features.weights import fetch_same_weights
 from pipeline_lib.geometry.documents import Frame
-from pipeline_lib.metrics.shift import Reference
+from pipeline_lib.metrics.shift import Reference, summarise
 from pipeline_lib.models.base import MILModel
 from pipeline_lib.planning.package import package_problems, usable_maps
 from pipeline_lib.slides.slide import open_slide
@@ -113,7 +113,7 @@ class Predictor:
             for map_name in config.map_order():
                 self._add_concepts(applied, map_name, sample, SlideInput(name, store, frame=frame), Path(scratch))
             if SHIFT in self.package.checksums:
-                distances = Reference.read(self.folder / SHIFT).distances(mean_features(store.array())[None])
+                distances = Reference.read(self.folder / SHIFT).distances([summarise(spaced_patches(store.array()))])
                 applied.distance = float(distances[0])
             self._add_answers(applied, sample, store)
         return applied

@@ -14,7 +14,7 @@ from pipeline_lib.metrics.shift import fit_reference
 from pipeline_lib.package.card import model_card
 from pipeline_lib.report.pictures import patch_uris
 from pipeline_lib.stages.held_out import FoldModels
-from pipeline_lib.stages.shift import slide_means
+from pipeline_lib.stages.shift import summaries
 from pipeline_lib.steps.analysis import EndpointPackaging, Packaging
 from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.steps.package import Findings, Package, PackagedFeatures, fit_in_package
@@ -93,7 +93,7 @@ def write_package(
     patients = {
         case.slide_id: case.patient_id for part in settings.parts for case in part.cases if case.cross_validated
     }
-    if reference := fit_reference(slide_means(manifest, list(patients)), np.array(list(patients.values()))):
+    if reference := fit_reference(summaries(manifest, list(patients)), list(patients.values())):
         write(SHIFT, reference.to_bytes())
 
     package = Package(

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from pipeline_lib.endpoints.catalogue import OBJECTIVES
-from pipeline_lib.endpoints.linear import Ridge, best_ridge
+from pipeline_lib.endpoints.linear import Ridge, best_ridge, mean_features
 from pipeline_lib.metrics.covariates import patient_columns
 from pipeline_lib.stages.bags import bag_members
 from pipeline_lib.stages.fold_outputs import FoldOutput, write_outputs
-from pipeline_lib.stages.shift import slide_means
+from pipeline_lib.stages.progress import with_progress
 from pipeline_lib.steps.manifest import Manifest
 from pipeline_lib.steps.training import COVARIATES, MEAN_FEATURES, Baselines, EndpointBaselines, Split
 from pipeline_lib.training.folds import roles
@@ -22,7 +22,7 @@ MOST_CATEGORIES = 100
 def fit_baselines(*, settings: Baselines, manifest: Manifest, folds: list[Path], logits: Path) -> None:
     """One job serves all endpoints, as reading the features is most of its work."""
     slides = sorted({case.slide_id for part in settings.parts for case in part.cases})
-    means = dict(zip(slides, slide_means(manifest, slides)))
+    means = {slide: mean_features(manifest.store(slide).array()) for slide in with_progress(slides, "Mean features")}
     outputs = {}
     for endpoint, part in settings.endpoints.items():
         inputs = {MEAN_FEATURES: pd.DataFrame([means[case.slide_id] for case in part.cases], list(part.by_id))}
