@@ -80,7 +80,7 @@ def _compare(studies: list[_Trained], endpoint: str) -> Iterator[pd.DataFrame]:
     for (one, ones), (other, others) in combinations(zip(studies, by_study), 2):
         models = [(model, model) for model in ones if model in others]
         if set(models) <= {(MEAN_FEATURES, MEAN_FEATURES)}:
-            models += product(*(sorted(each.keys() - {MEAN_FEATURES}) for each in (ones, others)))
+            models += product(sorted(ones.keys() - {MEAN_FEATURES}), sorted(others.keys() - {MEAN_FEATURES}))
         pairs += [((one.name, model), (other.name, other_model)) for model, other_model in models]
     for cohort in sorted({cohort for cohort, _ in common}):
         ids = [patient for own, patient in common if own == cohort]

@@ -16,7 +16,7 @@ from pipeline_lib.metrics.outliers import MAD_OF_A_NORMAL
 
 MOST_AXES, PATIENTS_PER_AXIS, FEWEST_PATIENTS, FOLDS = 32, 4, 20, 5
 """With fewer patients to an axis, the axes would describe single slides."""
-LIMIT_IN_SPREADS = 1.85
+LIMIT_IN_SPREADS = 1.9
 """Above the typical held-out slide, on a logarithmic scale."""
 SMALLEST_BETWEEN = 0.3
 """The share of the means' variance that counts as lying between slides, at least."""

@@ -136,7 +136,7 @@ class Methods:
         ) * any(each.endpoint.pairs for each in endpoints)
         shift = (
             " A slide counted as unlike the training slides if the Mahalanobis distance of its mean features lay more"
-            " than 1.85 robust standard deviations above that of held-out training patients, on a logarithmic scale."
+            " than 1.9 robust standard deviations above that of held-out training patients, on a logarithmic scale."
         ) * bool(self.results.rows("shift"))
         return (
             f"We applied a package of {models} models, which another study had trained to {tasks}. Nothing was fitted"
