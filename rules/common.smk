@@ -5,13 +5,9 @@ import json
 import logging
 import os
 import shlex
-import subprocess
 import sys
-import tempfile
 from functools import cache, partial
 from pathlib import Path
-
-from snakemake.utils import available_cpu_count
 
 import pipeline_lib
 from pipeline_lib.cluster.requests import Requests
@@ -42,21 +38,9 @@ if workflow.is_main_process:
     os.environ.update(SLIDELOGIC_STUDY=json.dumps(shape))
 RESULTS, PACKAGE, DEVICE, HAS_LABELS, HAS_SURVIVAL, SLIDE_COUNT = json.loads(os.getenv("SLIDELOGIC_STUDY"))
 SHARDS = range(shard_count(SLIDE_COUNT))
-GPUS = int(DEVICE != "cpu")
 
 # Short jobs that follow each other share one allocation. Many shards are worth a queue slot each.
 MAP_GROUP, CONCLUDE_GROUP = ("map", "conclude") if len(SHARDS) == 1 else (None, None)
-
-# Plain `snakemake` uses every core. A default profile cannot say so, as it would beat --profile and limit a cluster.
-if workflow.resource_settings.cores is None and workflow.resource_settings.nodes is None:
-    workflow.resource_settings.cores = available_cpu_count()
-    workflow.register_resource("_cores", available_cpu_count())
-
-# While any limit is set, each finished job makes the scheduler wake once more per second, until it fills a core. The
-# default of 100 jobs per second is never reached, and no option removes it.
-limit = workflow.scheduling_settings and workflow.scheduling_settings.max_jobs_per_timespan
-if limit and (limit.max_jobs, limit.timespan) == (100, 1):
-    workflow.scheduling_settings.max_jobs_per_timespan = None
 
 
 wildcard_constraints:
@@ -130,21 +114,6 @@ def python(wildcards):
     return "python" if in_conda else sys.executable
 
 
-@cache
-def start_step_server():
-    """Only for jobs on this machine and in this environment. It ends when its input closes, as this process does."""
-    os.environ.pop("SLIDELOGIC_STEP_SERVER", None)  # that of a run which has started this one
-    on_cluster = workflow.resource_settings.nodes is not None or not workflow.is_main_process
-    if on_cluster or workflow.deployment_settings.deployment_method or workflow.output_settings.dryrun:
-        return None
-    address = os.path.join(tempfile.mkdtemp(), "steps")
-    os.environ.update(SLIDELOGIC_STEP_SERVER=address)
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS"), "1")
-    command = [sys.executable, ROOT / "scripts" / "run_step.py", "--serve", address]
-    quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-    return subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | threads, **quiet)
-
-
 def run_step(wildcards, output):
     """Snakemake does not track a parameter that takes `output`, so moving the installation reruns nothing."""
     return shlex.join([python(wildcards), str(ROOT / "scripts" / "run_step.py")])
@@ -152,11 +121,6 @@ def run_step(wildcards, output):
 
 def run_step_outside_conda(wildcards, output):
     return shlex.join([sys.executable, str(ROOT / "scripts" / "run_step.py")])
-
-
-def device(wildcards, output):
-    """Not tracked either: another device is no reason to train again."""
-    return DEVICE
 
 
 def results_folder(wildcards, output):

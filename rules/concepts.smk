@@ -42,7 +42,7 @@ rule fit_cell_classifier:
     resources:
         mem_mb=FITTING.mem_mb,
         runtime=FITTING.runtime,
-        gpu=GPUS,
+        gpu=gpu,
     params:
         run=run_step,
         device=device,
@@ -68,7 +68,7 @@ rule detect_cells:
     resources:
         mem_mb=DETECTION.mem_mb,
         runtime=DETECTION.runtime,
-        gpu=GPUS,
+        gpu=gpu,
     params:
         run=run_step,
         device=device,
@@ -110,7 +110,7 @@ rule run_cell_detector:
     resources:
         mem_mb=DETECTION.mem_mb,
         runtime=DETECTION.runtime,
-        gpu=GPUS,
+        gpu=gpu,
     params:
         run=run_step_outside_conda,
     shell:

@@ -16,9 +16,10 @@ rule score_sub_bags:
     resources:
         mem_mb=SCORING.mem_mb,
         runtime=SCORING.runtime,
+        gpu=INFERENCE_GPUS,
     params:
         run=run_step,
-        device=device,
+        device=inference_device,
     shell:
         "{params.run} stages.explain:score_sub_bags --settings {input.settings:q} --manifest {input.manifest:q}"
         " --folds {input.folds:q} --checkpoints {input.checkpoints:q} --concepts {input.concepts:q}"
@@ -42,9 +43,10 @@ rule draw_heatmaps:
     resources:
         mem_mb=HEATMAPS.mem_mb,
         runtime=HEATMAPS.runtime,
+        gpu=INFERENCE_GPUS,
     params:
         run=run_step,
-        device=device,
+        device=inference_device,
     shell:
         "{params.run} stages.explain:draw_heatmaps --settings {input.settings:q} --manifest {input.manifest:q}"
         " --folds {input.folds:q} --checkpoints {input.checkpoints:q} --shard {wildcards.shard}"
@@ -73,9 +75,10 @@ rule audit_shortcuts:
     resources:
         mem_mb=AUDIT.mem_mb,
         runtime=AUDIT.runtime,
+        gpu=INFERENCE_GPUS,
     params:
         run=run_step,
-        device=device,
+        device=inference_device,
     shell:
         "{params.run} stages.audit:audit_shortcuts --settings {input.settings:q} --manifest {input.manifest:q}"
         " --folds {input.folds:q} --checkpoints {input.checkpoints:q} --concepts {input.concepts:q}"

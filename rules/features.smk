@@ -34,7 +34,7 @@ rule embed_slides:
     resources:
         mem_mb=EMBEDDING.mem_mb,
         runtime=EMBEDDING.runtime,
-        gpu=GPUS,
+        gpu=gpu,
     params:
         run=run_step,
         device=device,

@@ -75,7 +75,7 @@ class Planned:
 
     def estimate(self, wildcards):
         part = int(wildcards.get("batch") or wildcards.get("shard") or 0)
-        return self.request(Requests(slide_sizes, gpu=bool(GPUS)), self.settings(wildcards), part)
+        return self.request(Requests(slide_sizes, gpu=DEVICE != "cpu"), self.settings(wildcards), part)
 
     def threads(self, wildcards):
         return self.estimate(wildcards).threads

@@ -34,7 +34,7 @@ rule train_fold:
     resources:
         mem_mb=TRAINING.mem_mb,
         runtime=TRAINING.runtime,
-        gpu=GPUS,
+        gpu=gpu,
     params:
         run=run_step,
         device=device,
@@ -61,9 +61,10 @@ rule predict_others:
     resources:
         mem_mb=PREDICTION.mem_mb,
         runtime=PREDICTION.runtime,
+        gpu=INFERENCE_GPUS,
     params:
         run=run_step,
-        device=device,
+        device=inference_device,
     shell:
         "{params.run} stages.train:predict_others --settings {input.settings:q} --manifest {input.manifest:q}"
         " --folds {input.folds:q} --checkpoints {input.checkpoints:q} --device {params.device}"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from pipeline_lib.features.backbones import backbone_for
-from pipeline_lib.steps.analysis import CohortStep, Explaining, ExplainStep, Reporting
+from pipeline_lib.steps.analysis import CohortStep, Explaining, ExplainStep, Reporting, Scoring
 from pipeline_lib.steps.base import Step
 from pipeline_lib.steps.concepts import Assignment, Detection, Fitting, MapsStep
 from pipeline_lib.steps.slides import BatchedStep, Embedding
@@ -14,6 +14,10 @@ from pipeline_lib.steps.training import Baselines, Prediction, Training
 GPU_GFLOPS, CPU_GFLOPS, READ_PATCHES = 15_000, 200, 400
 LONGEST_MINUTES = 24 * 60
 SMALL_BAG = 512
+FILE_BYTES_PER_SECOND = 10e6
+"""Of a map's cells or outlines."""
+USUAL_CONCEPTS = 5
+"""Each further one doubles the sub-bags."""
 
 
 @dataclass(frozen=True)
@@ -76,10 +80,14 @@ class Requests:
 
     def per_slide(self, step: Assignment | MapsStep, shard: int) -> Request:
         patches = self._patches(shard, step.shards)
-        return Request(3000 + max(patches) * 0.02, len(patches) + sum(patches) / 5000)
+        files = [file.path.stat().st_size for file in step.files.values()] if isinstance(step, Assignment) else []
+        megabytes = 3000 + max(patches) * 0.02 + max(files, default=0) / 1e6
+        return Request(megabytes, len(patches) + sum(patches) / 5000 + sum(files) / step.shards / FILE_BYTES_PER_SECOND)
 
     def predicting(self, step: Prediction, _: int) -> Request:
-        return _inference(self._patches())
+        sizes, repeats = self.sizes(), step.trained.repeats
+        others = [sizes[case.slide_id] for case in step.cases if not case.cross_validated]
+        return _inference(others or [1], passes=repeats * step.trained.folds)
 
     def baselines(self, step: Baselines, _: int) -> Request:
         slides, fits = len(self._patches()), sum(part.trained.repeats * part.trained.folds for part in step.parts)
@@ -89,8 +97,10 @@ class Requests:
         slides = len(self._patches())
         return Request(3000 + 0.3 * slides, slides / 5)
 
-    def scoring(self, step: ExplainStep, shard: int) -> Request:
-        return _inference(self._patches(shard, step.shards))
+    def scoring(self, step: Scoring, shard: int) -> Request:
+        models = sum(1 if case.follows else step.trained.folds for case in step.cases) / max(len(step.cases), 1)
+        sub_bags = 2 ** max(0, step.concepts - USUAL_CONCEPTS)
+        return _inference(self._patches(shard, step.shards), passes=models * sub_bags)
 
     def auditing(self, step: ExplainStep, _: int) -> Request:
         patches = self._patches()
@@ -107,7 +117,7 @@ def _in_batch(step: BatchedStep, batch: int) -> list[int]:
     return [slide.patches for slide in step.batches[batch]]
 
 
-def _inference(patches: list[int]) -> Request:
+def _inference(patches: list[int], passes: float = 1) -> Request:
     """Exact attention is quadratic in the bag."""
-    seconds = sum(2 + size / 2000 + (size / 8000) ** 2 for size in patches)
+    seconds = passes * sum(2 + size / 2000 + (size / 8000) ** 2 for size in patches)
     return Request(3000 + max(patches) * 0.03, seconds, 1 if sum(patches) / len(patches) < SMALL_BAG else 4)

@@ -114,11 +114,12 @@ class CohortAnalysis:
         patients, names = (self.patients.loc[symbolic.vectors.index], {"model": symbolic.model, "map": symbolic.map})
         grouping = Grouping(symbolic.model, symbolic.map, without_rule=len(self.patients) - len(patients))
         if symbolic.risks is not None:
-            patients = patients.assign(label=symbolic.risks["call"], risk=symbolic.risks["risk"])
+            risks = symbolic.risks.reindex(patients.index)
+            patients = patients.assign(label=risks["call"], risk=risks["risk"])
         if self.settings.only is not None:
             patients = patients[patients["label"] == self.settings.only]
         vectors, internal = symbolic.vectors.loc[patients.index], patients["cohort"].isna().to_numpy()
-        patients = patients.assign(absent_concepts=symbolic.absent)
+        patients = patients.assign(absent_concepts=symbolic.absent.reindex(patients.index))
         try:
             if self.packaged:
                 patients = self._place(names, grouping, patients, vectors)

@@ -1,15 +1,13 @@
 """Choose the device and the precision."""
 
-import logging
-import os
-import signal
+import warnings
 
 import torch
 
+from pipeline_lib.features.gpus import claim_a_gpu, is_granted_gpu
 from pipeline_lib.study.errors import StudyError
 
-GPU_GRANTS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "CUDA_VISIBLE_DEVICES")
-LONGEST_CRAWL_SECONDS = 600
+REMEDY = 'See "Drivers" in docs/slurm.md for a build of PyTorch that suits it, or set "device: cpu".'
 
 
 def choose_device(setting: str = "auto") -> torch.device:
@@ -23,29 +21,37 @@ def choose_device(setting: str = "auto") -> torch.device:
 
 
 def device_for_job(setting: str) -> torch.device:
-    """A job that was given a GPU and cannot use it says so, and may finish on the CPU only if that is quick."""
-    device = choose_device(setting)
-    granted = any(os.environ.get(name, "") not in ("", "-1", "NoDevFiles") for name in GPU_GRANTS)
-    if granted and setting == "auto" and device.type == "cpu":
-        fault = "This job was given a GPU that PyTorch cannot use"
-        logging.warning("%s. It goes on with the CPU for at most %d minutes.", fault, LONGEST_CRAWL_SECONDS // 60)
-
-        def stop(*_: object) -> None:
-            raise StudyError(f'{fault}. Check the driver and the CUDA build of PyTorch, or set "device: cpu".')
-
-        signal.signal(signal.SIGALRM, stop)
-        signal.alarm(LONGEST_CRAWL_SECONDS)
-    return device
+    """A job that has a GPU first runs one kernel on it. If that fails, it stops, as the CPU would take days."""
+    if setting == "cpu":
+        return torch.device("cpu")
+    claim_a_gpu()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if setting == "auto" and not (is_granted_gpu() or torch.cuda.is_available()):
+            return torch.device("cpu")
+        try:
+            ones = torch.ones(8, 8, device="cuda")
+            (ones @ ones).sum().item()
+        except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
+            causes = " ".join(
+                str(cause).strip().partition("\n")[0] for cause in (error, *(each.message for each in caught))
+            )
+            raise StudyError(
+                f"PyTorch {torch.__version__} cannot use this job's GPU ({causes[:400]}). {REMEDY}"
+            ) from None
+    return torch.device("cuda")
 
 
 def has_bfloat16(device: torch.device) -> bool:
     """Emulated bfloat16 is slower than float32, so only real instructions count."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    # No public function says so in all releases of PyTorch.
+    checks = (getattr(torch.cpu, name, bool) for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"))
+    return any(check() for check in checks)
 
 
-def choose_precision(setting: str, device: torch.device, *, on_gpu: str = "bfloat16") -> torch.dtype:
+def choose_precision(setting: str, device: torch.device, *, on_gpu: str = "float16") -> torch.dtype:
     if setting == "auto" and device.type == "cuda":
         setting = on_gpu if has_bfloat16(device) else "float16"
     elif setting == "auto":

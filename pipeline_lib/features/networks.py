@@ -1,18 +1,25 @@
 """Build a backbone from its weights, strictly, behind one interface."""
 
+import pickle
+import runpy
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from safetensors.torch import load_file
+from safetensors import SafetensorError
+from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 
 from pipeline_lib.features.backbones import IMAGENET, Backbone, Channels
-from pipeline_lib.storage.files import read_json, read_record
+from pipeline_lib.features.checkpoints import has_gated_layers, read_tensors, timm_arguments, transformers_config
+from pipeline_lib.features.weights import weight_files
+from pipeline_lib.storage.files import read_json, read_record, write_json
 from pipeline_lib.study.errors import StudyError
 
 TRANSFORMER_SIDE = 224
+GATED: dict[str, Any] = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU}
 PLAIN_LAYERS = {nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d, nn.Flatten, nn.Identity}
 
 
@@ -72,28 +79,51 @@ class TransformersNetwork(Network):
         return self._from_tokens(hidden, 1 + getattr(self.model.config, "num_register_tokens", 0))
 
 
+class OwnNetwork(Network):
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        vectors = self.model(images)
+        if not isinstance(vectors, Tensor) or vectors.ndim != 2 or len(vectors) != len(images):
+            raise StudyError(
+                "config, features.backbone: the function's module must give one tensor of patches × features."
+            )
+        return (vectors,)
+
+
 def build_network(backbone: Backbone, weights: Path, *, grid: bool = False, fused_attention: bool = True) -> Network:
-    build = _from_transformers if backbone.library == "transformers" else _from_timm
+    build = {"timm": _from_timm, "transformers": _from_transformers, "python": _from_function}[backbone.library]
     try:
         return build(backbone, weights, grid, fused_attention).eval().requires_grad_(False)
-    except (RuntimeError, ValueError, KeyError, OSError) as error:
+    except (RuntimeError, ValueError, KeyError, OSError, SafetensorError, pickle.UnpicklingError) as error:
         cause = " ".join(str(error).split())[:300]
         raise StudyError(
             f"{weights}: these weights do not fit the backbone ({cause}). Check features.backbone."
         ) from None
 
 
+def _lone_file(weights: Path) -> Path:
+    return weight_files(weights)[0] if weights.is_dir() else weights
+
+
 def _from_timm(backbone: Backbone, weights: Path, grid: bool, fused_attention: bool) -> Network:
     arguments = {"num_classes": 0, **backbone.arguments}
     if backbone.swiglu:
-        arguments |= {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU}
-    if weights.is_dir():
+        arguments |= GATED
+    if weights.is_dir() and (weights / "config.json").exists():
         if read_json(weights / "config.json")["architecture"].startswith("vit_"):
             arguments["img_size"] = TRANSFORMER_SIDE
         model = timm.create_model(f"local-dir:{weights}", pretrained=True, **arguments)
+    elif backbone.tokens:
+        tensors = read_tensors(_lone_file(weights))
+        sizes = timm_arguments(backbone, tensors) | (GATED if has_gated_layers(tensors) else {})
+        model = VisionTransformer(TRANSFORMER_SIDE, num_classes=0, **sizes)
+        model.pretrained_cfg = {"input_size": (3, TRANSFORMER_SIDE, TRANSFORMER_SIDE)}  # type: ignore[assignment]
+        model.load_state_dict(checkpoint_filter_fn(tensors, model), strict=True)
     else:
-        model = timm.create_model(backbone.architecture or str(backbone.repository).removeprefix("timm/"), **arguments)
-        model.load_state_dict(_checkpoint(weights), strict=True)
+        owner, _, name = str(backbone.repository).partition("/")
+        model = timm.create_model(
+            backbone.architecture or (name if owner == "timm" else name.partition(".")[0]), **arguments
+        )
+        model.load_state_dict(read_tensors(_lone_file(weights)), strict=True)
     for module in model.modules():
         if hasattr(module, "fused_attn"):
             module.fused_attn = fused_attention  # type: ignore[assignment]
@@ -105,6 +135,14 @@ def _from_transformers(backbone: Backbone, weights: Path, grid: bool, fused_atte
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    if not (weights / "config.json").is_file():
+        with tempfile.TemporaryDirectory() as scratch:  # the library renames old tensors only when it reads a folder
+            file = _lone_file(weights)
+            write_json(Path(scratch, "config.json"), transformers_config(backbone, read_tensors(file)))
+            Path(scratch, "model.safetensors" if file.suffix == ".safetensors" else "pytorch_model.bin").symlink_to(
+                file
+            )
+            return _from_transformers(backbone, Path(scratch), grid, fused_attention)
     attention = {} if fused_attention else {"attn_implementation": "eager"}
     model, report = transformers.AutoModel.from_pretrained(
         weights, output_loading_info=True, dtype=torch.float32, trust_remote_code=False, **attention
@@ -118,21 +156,10 @@ def _from_transformers(backbone: Backbone, weights: Path, grid: bool, fused_atte
     return network
 
 
-class _Inert(dict):
-    """Stands in for the classes that a training framework pickled beside the weights, so that none of them runs."""
-
-    def __init__(self, *_: Any, **__: Any) -> None: ...
-
-
-def _checkpoint(path: Path) -> dict[str, Tensor]:
-    if path.suffix == ".safetensors":
-        state: dict[str, Any] = load_file(path)
-    else:
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        with torch.serialization.safe_globals([(_Inert, name) for name in foreign]):
-            state = torch.load(path, map_location="cpu", weights_only=True)
-    named = {
-        name.removeprefix("model.").removeprefix("resnet."): value
-        for name, value in state.get("state_dict", state).items()
-    }
-    return {name: value for name, value in named.items() if not name.startswith(("fc.", "head."))}
+def _from_function(backbone: Backbone, file: Path, grid: bool, fused_attention: bool) -> Network:
+    function = runpy.run_path(str(file)).get(str(backbone.architecture))
+    if not (callable(function) and isinstance(model := function(), nn.Module)):
+        raise StudyError(f'{file}: it needs a function "{backbone.architecture}" that returns a torch.nn.Module.')
+    network = OwnNetwork(model, backbone, grid=grid)
+    network.normalisation = backbone.normalisation or IMAGENET
+    return network

@@ -25,8 +25,10 @@ def fetch_weights(settings: FeatureSettings, revision: str | None = None) -> Wei
     """`revision` is a commit on the hub."""
     backbone, local = backbone_for(settings), local_weights(settings)
     if local is None:
-        folder = _cached(str(backbone.repository), revision) or _download(backbone, settings.backbone, revision)
-        return Weights(str(folder), folder.name)
+        folder = _cached(backbone, revision) or _download(backbone, settings.backbone, revision)
+        return Weights(str(folder / (backbone.file or "")), folder.name)
+    if backbone.file and (local / backbone.file).is_file():
+        local /= backbone.file
     return Weights(str(local.absolute()), _checksum(local))
 
 
@@ -41,14 +43,14 @@ def fetch_same_weights(settings: FeatureSettings, revision: str | None, checksum
     return weights
 
 
-def cached_checksum(repository: str | None, revision: str | None) -> str | None:
+def cached_checksum(backbone: Backbone, revision: str | None) -> str | None:
     """By it, a copy of the hub's files is recognised on a cluster without a network."""
-    from_hub = repository and revision and not revision.startswith(CHECKSUM)
-    return _checksum(folder) if from_hub and (folder := _cached(str(repository), revision)) else None
+    from_hub = backbone.repository and revision and not revision.startswith(CHECKSUM)
+    return _checksum(folder / (backbone.file or "")) if from_hub and (folder := _cached(backbone, revision)) else None
 
 
 def _checksum(local: Path) -> str:
-    files = _weight_files(local) if local.is_dir() else [local]
+    files = weight_files(local) if local.is_dir() else [local]
     if not files:
         raise StudyError(f"{local}: no model.safetensors or pytorch_model.bin in this folder. Give the model's own.")
     summary = hashlib.sha256()
@@ -58,15 +60,19 @@ def _checksum(local: Path) -> str:
     return f"{CHECKSUM}{summary.hexdigest()[:16]}"
 
 
-def _weight_files(folder: Path) -> list[Path]:
+def weight_files(folder: Path) -> list[Path]:
     return next((found for pattern in WEIGHT_PATTERNS if (found := sorted(folder.glob(pattern)))), [])
 
 
-def _cached(repository: str, revision: str | None) -> Path | None:
+def _cached(backbone: Backbone, revision: str | None) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache(repository, "config.json", revision=revision)
-    return Path(config).parent if isinstance(config, str) and _weight_files(Path(config).parent) else None
+    config = try_to_load_from_cache(str(backbone.repository), backbone.file or "config.json", revision=revision)
+    return (
+        Path(config).parent
+        if isinstance(config, str) and (backbone.file or weight_files(Path(config).parent))
+        else None
+    )
 
 
 def _download(backbone: Backbone, name: str, revision: str | None) -> Path:
@@ -77,7 +83,7 @@ def _download(backbone: Backbone, name: str, revision: str | None) -> Path:
             for file in HfApi().list_repo_files(repository, revision=revision)
         )
         patterns = ["config.json", "preprocessor_config.json", WEIGHT_PATTERNS[0 if safe else 1]]
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=backbone.file or patterns))
     except Exception as error:  # the hub's client raises those of its HTTP library as well as its own
         cause = " ".join(str(error).split())[:120]
         if backbone.gated or isinstance(error, errors.GatedRepoError):

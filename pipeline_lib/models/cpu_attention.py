@@ -11,13 +11,14 @@ from torch import Tensor
 from torch.nn import functional
 
 TILE_QUERIES, TILE_KEYS = 2048, 1024
+PLAIN_QUERIES = 256
 TILED_FROM_PAIRS = 2**20
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     """For heads × N × width in float32: each query's weighted mean of the values, and its scores' log-sum-exp."""
     queries, keys = queries.detach(), keys.detach()
-    if queries.shape[1] * keys.shape[1] >= TILED_FROM_PAIRS and torch.backends.mkldnn.is_available():
+    if queries.shape[1] * keys.shape[1] >= TILED_FROM_PAIRS and _has_fast_products():
         # With centred keys, each query's scores average 0. Its sum then cannot underflow, and no maximum is needed.
         scaled, centre = queries * queries.shape[2] ** -0.5, keys.mean(1, keepdim=True)
         sums = _WeightedSums.apply(scaled / math.log(2), keys - centre, functional.pad(values, (0, 1), value=1.0))
@@ -25,8 +26,22 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tenso
         if total.max() < 2.0**100:
             return sums[..., :-1] / total, (total.log() + scaled @ centre.mT)[..., 0]
     # The public kernel does not return the log-sum-exp.
-    mixed, mass = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(queries[None], keys[None], values[None])
-    return mixed[0], mass[0]
+    if fused := getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None):
+        mixed, mass = fused(queries[None], keys[None], values[None])
+        return mixed[0], mass[0]
+    return attend_plainly(queries, keys, values)
+
+
+def attend_plainly(queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """The same with public operators only, for a release of PyTorch that lacks the private ones."""
+    scores = (rows @ keys.mT * queries.shape[2] ** -0.5 for rows in queries.split(PLAIN_QUERIES, 1))
+    masses = torch.cat([part.logsumexp(-1) for part in scores], 1)
+    return functional.scaled_dot_product_attention(queries[None], keys[None], values[None])[0], masses
+
+
+def _has_fast_products() -> bool:
+    operators = ("_reorder_linear_weight", "_linear_pointwise")
+    return torch.backends.mkldnn.is_available() and all(hasattr(torch.ops.mkldnn, name) for name in operators)
 
 
 class _WeightedSums(torch.autograd.Function):

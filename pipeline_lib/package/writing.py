@@ -9,6 +9,7 @@ from safetensors.numpy import load_file, save
 
 from pipeline_lib import __version__
 from pipeline_lib.concepts.maps import Fit, read_maps
+from pipeline_lib.features.backbones import backbone_for
 from pipeline_lib.features.weights import cached_checksum
 from pipeline_lib.metrics.shift import fit_reference
 from pipeline_lib.package.card import model_card
@@ -129,7 +130,9 @@ def _features(settings: Packaging, manifest: Manifest) -> PackagedFeatures:
     return PackagedFeatures(
         **dict(origin) | {"backbone": backbone},
         imported=manifest.imported,
-        weights_checksum=cached_checksum(origin.repository, origin.weight_revision),
+        weights_checksum=cached_checksum(backbone_for(settings.features), origin.weight_revision)
+        if settings.features
+        else None,
     )
 
 

@@ -97,7 +97,15 @@ class AnalysisPlan:
             self.steps[f"heatmaps/{folder}"] = self._step(Scoring, plan, [model], [], dropping)
             for name in self.maps:
                 scored = [f"heatmaps/{folder}", f"sub_bags/{folder}/{name}"]
-                self.steps[scored[1]] = self._step(Scoring, plan, [model], [name], checks, positive=None)
+                self.steps[scored[1]] = self._step(
+                    Scoring,
+                    plan,
+                    [model],
+                    [name],
+                    checks,
+                    positive=None,
+                    concepts=self.config.concepts[name].expected_concepts,
+                )
                 audits.append(f"audits/{folder}/{name}")
                 self.steps[audits[-1]] = self._step(ExplainStep, plan, [model], [name], transfers, after=scored)
         targets = plan.endpoint.explained_classes

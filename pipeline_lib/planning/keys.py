@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_lib.features.backbones import DESCRIPTIVE_FIELDS, backbone_for, local_weights
-from pipeline_lib.planning.released import is_released_recipe
+from pipeline_lib.planning.released import half_in_names, is_released_recipe
 from pipeline_lib.storage.files import digest
 from pipeline_lib.storage.fingerprints import Fingerprints
 from pipeline_lib.study.settings.concepts import CellMap
@@ -66,6 +66,7 @@ def detection_set(detector: CellMap) -> str:
 
 def _recipe(features: FeatureSettings, fingerprints: Fingerprints) -> list[Any]:
     backbone = asdict(backbone_for(features))
+    backbone["half"] = half_in_names(backbone["repository"])
     _take(backbone, *DESCRIPTIVE_FIELDS)
     network = _take(backbone, "repository", "normalisation", "pooling", "stage")
     settings = features.model_dump()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pipeline_lib.features.backbones import local_weights
+from pipeline_lib.features.backbones import NAMING_THE_NETWORK, local_weights
 from pipeline_lib.planning.concepts import ConceptPlan
 from pipeline_lib.planning.training import TrainingPlan
 from pipeline_lib.steps.analysis import EndpointPackaging, Packaging
@@ -47,8 +47,8 @@ def package_problems(config: Config, package: Package, samples: list[Sample], ta
             f"{config.samples}: the package was trained on imported features of {made_by}, so it cannot embed slides."
             ' Make the same features, and list them in a "features" column.'
         )
-    elif "backbone" not in package.config["features"] and not Path(config.features.backbone).is_dir():
-        yield "config, features.backbone: the package's backbone was a local folder. Ask for it, and give its path."
+    elif "backbone" not in package.config["features"] and local_weights(config.features.without("weights")) is None:
+        yield "config, features.backbone: the package's backbone was a local folder or function. Give its path."
 
 
 def packaging_step(training: TrainingPlan, concepts: ConceptPlan, upstream: list[str]) -> Packaging:
@@ -74,7 +74,7 @@ def packaging_step(training: TrainingPlan, concepts: ConceptPlan, upstream: list
         shards=concepts.shards,
         fits=concepts.fits,
         config=values,
-        features=None if slides.imported else config.features.with_only("backbone", "weights"),
+        features=None if slides.imported else config.features.with_only(*NAMING_THE_NETWORK),
         packaging=config.packaging,
         synthetic=config.report.synthetic,
     )

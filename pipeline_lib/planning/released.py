@@ -28,6 +28,11 @@ _RECIPES: dict[str | None, tuple[str, ...]] = {
 }
 
 
+def half_in_names(repository: str | None) -> str:
+    """The GPU precision that 0.1.0 had. A set's stores now say theirs, so a new default must not rename the set."""
+    return "float16" if str(repository).startswith(("paige-ai/Virchow", "bioptimus/")) else "bfloat16"
+
+
 def is_released_recipe(repository: str | None, unnamed_values: Mapping[str, Any]) -> bool:
     return digest(dict(sorted(unnamed_values.items()))) in _RECIPES.get(repository, (_PLAIN_TIMM,))
 

@@ -222,6 +222,7 @@ class SlidePlan:
             tiles_folder=self.tiles_folder,
             folder=self.folder,
             imported=self.imported,
+            slides=len(self.samples),
         )
         per_job = IMPORTED_PER_JOB if self.imported else self.features.slides_per_job
         return in_batches(step, self.unembedded, per_job, self.results / "batches/features")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Set
 from functools import cached_property
 from pathlib import Path
 
-from pipeline_lib.features.backbones import backbone_for
+from pipeline_lib.features.backbones import NAMING_THE_NETWORK, backbone_for
 from pipeline_lib.planning.analysis import AnalysisPlan
 from pipeline_lib.planning.clusters import ClusterHistory
 from pipeline_lib.planning.concepts import ConceptPlan
@@ -119,7 +119,7 @@ class Study:
             self.stale.add("manifest")  # as when another study has embedded a slide that had failed
         return steps | {
             "weights/backbone": Download(
-                features=slides.features.with_only("backbone", "weights"), packaged=slides.gathering.packaged
+                features=slides.features.with_only(*NAMING_THE_NETWORK), packaged=slides.gathering.packaged
             ),
             "batches/features": slides.embedding,
             "manifest": slides.gathering,

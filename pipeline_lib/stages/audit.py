@@ -36,10 +36,10 @@ def audit_shortcuts(
         return
     import torch  # slow to import, and most maps have nothing to audit
 
-    from pipeline_lib.features.device import choose_device
+    from pipeline_lib.features.device import device_for_job
     from pipeline_lib.training.inference import tokens_of
 
-    models = FoldModels(folds, checkpoints, choose_device(device))
+    models = FoldModels(folds, checkpoints, device_for_job(device))
     target = folds.classes.index(str(settings.positive))
     subjects = _subjects(settings, folds, concept_map, StoredScores(scores), StoredHeatmaps(heatmaps))
 

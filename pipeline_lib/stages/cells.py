@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline_lib.concepts.external import download_cellvit_weights, run_detector
 from pipeline_lib.concepts.maps import Fit
+from pipeline_lib.features.gpus import claim_a_gpu
 from pipeline_lib.geometry.cells import Cells, read_cells
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.stages.concepts import fitting_slides
@@ -93,6 +94,7 @@ def download_detector(*, settings: Detection) -> None:
 def run_cell_detector(*, settings: Detection, manifest: Manifest, batch: int, threads: int) -> None:
     source = settings.detector
     assert isinstance(source, CellMap)
+    claim_a_gpu()
 
     def detect(slide: PendingSlide) -> Cells:
         return run_detector(source, slide.files["path"], manifest.frame(slide.slide_id), threads=threads)

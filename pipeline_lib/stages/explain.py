@@ -12,7 +12,7 @@ from pipeline_lib.explain.faithfulness import faithfulness
 from pipeline_lib.explain.prototypes import prototype_matrix
 from pipeline_lib.explain.queries import check_concept_count
 from pipeline_lib.explain.stored import DROPPING, Heatmap, write_heatmaps, write_scores
-from pipeline_lib.features.device import choose_device
+from pipeline_lib.features.device import device_for_job
 from pipeline_lib.models.base import MILModel
 from pipeline_lib.models.protomil import ProtoMIL
 from pipeline_lib.stages.bags import BagSource
@@ -50,7 +50,7 @@ def score_sub_bags(
     scores: Path,
 ) -> None:
     ((model, name),) = settings.pairs
-    concept_map, models = ConceptMap(concepts), FoldModels(folds, checkpoints, choose_device(device))
+    concept_map, models = ConceptMap(concepts), FoldModels(folds, checkpoints, device_for_job(device))
     try:
         check_concept_count(concept_map.names)
     except StudyError as error:
@@ -82,7 +82,7 @@ def draw_heatmaps(
     device: str,
     heatmaps: Path,
 ) -> None:
-    models, target = FoldModels(folds, checkpoints, choose_device(device)), folds.classes.index(str(settings.positive))
+    models, target = FoldModels(folds, checkpoints, device_for_job(device)), folds.classes.index(str(settings.positive))
     left_to_test = len(range(shard, settings.explain.faithfulness_slides, settings.shards))
     shuffled = sorted(_shard(settings, manifest, shard), key=lambda slide: seed_of(settings.seed, slide))
     drawn = {}

@@ -1,5 +1,6 @@
 """The steps of `features` that fill stores."""
 
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,9 @@ from typing import Any
 
 from tqdm import tqdm
 
+from pipeline_lib.features.backbones import backbone_for
 from pipeline_lib.features.folder import Outcome, mask_digest
+from pipeline_lib.features.precision import agreed_precision, stored_precision
 from pipeline_lib.features.renewing import renew_store
 from pipeline_lib.features.store import Store
 from pipeline_lib.geometry.patches import Patches
@@ -77,11 +80,29 @@ def _new_store(settings: Embedding, slide: PendingSlide) -> Iterator[tuple[Path,
     remove(folder.failure(slide.slide_id))
 
 
+def _precision_of_the_set(settings: Embedding, natural: str) -> str:
+    """`natural` is this node's. It may start a set, or replace one that is embedded anew and that nobody shares."""
+    redone = [slide.redo for batch in settings.batches for slide in batch]
+    stored = (
+        None
+        if all(redone) and len(redone) == settings.slides and not settings.folder.shared
+        else stored_precision(settings.folder.path)
+    )
+    markers = settings.tiles_folder.parents[1] / "batches" / "features"
+    markers.mkdir(parents=True, exist_ok=True)
+    precision = agreed_precision(markers / f"precision.{settings.run}", stored or natural)
+    if precision != natural:
+        logging.warning(
+            "This node embeds in %s like the other slides, although %s may be faster on it.", precision, natural
+        )
+    return precision
+
+
 def _start_embedding(
     settings: Embedding, patch_sizes: dict[str, int], weights: Path, device: str, threads: int
 ) -> Work:
     # Imported in the child, so that the process that watches it stays small and starts at once.
-    from pipeline_lib.features.device import device_for_job
+    from pipeline_lib.features.device import choose_precision, device_for_job
     from pipeline_lib.features.embed import embed_slide
     from pipeline_lib.features.encoder import Encoder
     from pipeline_lib.features.weights import Weights
@@ -90,10 +111,14 @@ def _start_embedding(
     def patches_of(slide: str) -> Patches:
         return Patches(Arrays(tiles_file(settings.tiles_folder, slide, ".npz"))["kept"], patch_sizes[slide])
 
+    chosen, features = device_for_job(device), settings.features
+    if features.precision == "auto":
+        natural = str(choose_precision("auto", chosen, on_gpu=backbone_for(features).half)).removeprefix("torch.")
+        features = features.model_copy(update={"precision": _precision_of_the_set(settings, natural)})
     encoder = Encoder(
-        settings.features,
+        features,
         size=settings.patch_size,
-        device=device_for_job(device).type,
+        device=chosen.type,
         weights=Weights(**read_json(weights)),
     )
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_lib.features.device import choose_device, device_for_job
+from pipeline_lib.features.device import device_for_job
 from pipeline_lib.models.protomil import ProtoMIL
 from pipeline_lib.stages.bags import BagSource, bag_members
 from pipeline_lib.stages.fold_outputs import FoldOutput, write_outputs
@@ -110,7 +110,7 @@ def predict_others(
     members = bag_members(patients, patient_bags=settings.patient_bags)
     (model,), outputs = settings.trained.models, {}
     for split in map(Split.read, folds):
-        models, of_folds = FoldModels(split, checkpoints, choose_device(device)), []
+        models, of_folds = FoldModels(split, checkpoints, device_for_job(device)), []
         for fold, record in enumerate(models.records):
             asked = [bag for bag in members if fold in models.folds_for(settings.by_id[bag[0]])]
             source = BagSource(manifest, models.model(fold).settings, settings.patch_size)

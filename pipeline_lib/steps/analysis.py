@@ -32,6 +32,9 @@ class ExplainStep(ModelsStep, MapsStep):
 
 
 class Scoring(ExplainStep):
+    concepts: int = 0
+    """How many its map is expected to have, for the cluster's request."""
+
     forced_by = frozenset({"explain"})
 
 

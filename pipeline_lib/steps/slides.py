@@ -96,6 +96,8 @@ class Embedding(BatchedStep):
     tiles_folder: Path
     folder: FeatureFolder
     imported: bool
+    slides: int = 0
+    """On the sheet."""
 
     forced_by = FEATURE_RULES
 

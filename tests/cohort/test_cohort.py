@@ -155,3 +155,13 @@ def test_groups_that_only_mirror_sites_with_other_survival_are_no_finding():
         rows.append(analysis.tables()["survival"].iloc[0])
     assert rows[0]["p_permutation"] <= 0.01 < 0.05 < rows[1]["p_permutation"]
     assert np.isnan(rows[1]["p_cox_one_sided"])
+
+
+@pytest.mark.parametrize("only", [None, "b"])
+@pytest.mark.parametrize("with_rule", [0, 1])
+def test_nobody_left_to_cluster_is_a_reason_and_no_fault(only, with_rule):
+    table = patients(count=5).assign(cohort=None, fold="0", site=None, label="a", stratum="a")
+    risks, vectors = pd.DataFrame({"call": "a", "risk": 0.0}, table.index), pd.DataFrame({"x": 1.0}, table.index)
+    analysis = CohortAnalysis(table, pd.DataFrame(), "b", CohortSettings(only=only))
+    analysis.add_symbolic(Symbolic("m", "c", vectors[:with_rule], ["x"], pd.Series("none", table.index), risks))
+    assert analysis.groupings[0].reason and analysis.tables()["clusters"].empty

@@ -1,6 +1,5 @@
 import argparse
 import json
-import signal
 from dataclasses import replace
 
 import h5py
@@ -15,7 +14,6 @@ from making import damage_tiles, grid, tissue
 from pipeline_lib.demo.svs import write_svs
 from pipeline_lib.features import weights
 from pipeline_lib.features.backbones import PRESETS
-from pipeline_lib.features.device import device_for_job
 from pipeline_lib.features.embed import embed_slide
 from pipeline_lib.features.encoder import Encoder
 from pipeline_lib.features.networks import build_network
@@ -174,12 +172,3 @@ def test_the_batch_shrinks_when_memory_runs_out():
     encoder._run = small_device
     assert np.allclose(encoder(PIXELS)[0], expected, atol=1e-4)
     assert encoder.batch_size == 2
-
-
-def test_an_unusable_gpu_is_named_and_cannot_crawl(monkeypatch, caplog):
-    monkeypatch.setenv("SLURM_JOB_GPUS", "0")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    device_for_job("auto")
-    assert signal.alarm(0) > 0 and "cannot use" in caplog.text
-    with pytest.raises(StudyError, match="device: cpu"):
-        signal.raise_signal(signal.SIGALRM)

@@ -9,7 +9,7 @@ from nystrom_attention import NystromAttention
 from pipeline_lib.explain.queries import subsets
 from pipeline_lib.models.base import MILModel, Shapes
 from pipeline_lib.models.catalogue import build_model
-from pipeline_lib.models.cpu_attention import attend
+from pipeline_lib.models.cpu_attention import attend, attend_plainly
 from pipeline_lib.models.instances import Dropout
 from pipeline_lib.models.nystrom import nystrom_attention
 from pipeline_lib.study.settings.training import TrainSettings
@@ -167,3 +167,9 @@ def test_tiled_attention_equals_the_definition_also_where_scores_overflow(sharpn
     assert torch.allclose(mixed.double(), scores.softmax(2) @ values.double(), **tolerance)
     assert torch.allclose(mass.double(), scores.logsumexp(2), **tolerance)
     assert torch.allclose(values.grad.double(), scores.softmax(2).mT @ upstream.double(), **tolerance)
+
+
+def test_attention_by_public_operators_equals_the_fast_one():
+    queries, keys, values = torch.randn(3, 2, 1100, 8, generator=torch.Generator().manual_seed(0))
+    for fast, plain in zip(attend(queries, keys, values), attend_plainly(queries, keys, values)):
+        assert torch.allclose(fast, plain, atol=1e-5)

@@ -100,7 +100,8 @@ def feature_set(**settings):
 def test_every_field_of_a_preset_that_shapes_features_names_their_folder(monkeypatch, field):
     before = feature_set(backbone="uni")
     monkeypatch.setitem(PRESETS, "uni", replace(PRESETS["uni"], **{field: "changed"}))
-    assert (feature_set(backbone="uni") == before) == (field in DESCRIPTIVE_FIELDS)
+    # A set records its precision, and keeps it.
+    assert (feature_set(backbone="uni") == before) == (field in (*DESCRIPTIVE_FIELDS, "half"))
 
 
 @pytest.mark.parametrize("name", [name for name, preset in PRESETS.items() if preset.repository])

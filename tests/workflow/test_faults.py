@@ -108,12 +108,14 @@ def cluster():
 
 
 @AS_ROOT
-def test_on_slurm_with_a_cancelled_and_a_timed_out_job(tmp_path, undisturbed, cluster):
+def test_on_slurm_with_a_preempted_and_a_timed_out_job(tmp_path, undisturbed, cluster):
     def slurm(*command):
         return subprocess.run([*cluster, *command], capture_output=True, text=True).stdout
 
     study = slide_study(tmp_path / "study")
-    assert yaml.safe_load((study.folder / "slurm/config.yaml").read_text())["executor"] == "slurm"
+    profile = study.folder / "slurm/config.yaml"
+    profile.write_text(profile.read_text().replace("# gres:", "gres:"))
+    assert yaml.safe_load(profile.read_text())["set-resources"]["train_fold"]["gres"] == "gpu:1"
     with (tmp_path / "log").open("w") as log:
         # The cluster has no network. The undisturbed run has put the weights in the cache.
         process = subprocess.Popen(
@@ -127,7 +129,7 @@ def test_on_slurm_with_a_cancelled_and_a_timed_out_job(tmp_path, undisturbed, cl
             if running and not hit:
                 study.configure(results="elsewhere", seed=1, tiles={"size": 32})  # the jobs must not notice
                 study.edit_sheet(lambda rows: rows[:1])
-                slurm("scancel", running[0])
+                slurm("sbatch", "-p", "owner", "--exclusive", "--gres=gpu:2", "-o", "/dev/null", "--wrap", "true")
                 hit.append(running[0])
             elif running and len(hit) == 1:  # frozen, and then out of time
                 slurm("scancel", "--full", "--signal=STOP", running[0])
@@ -144,6 +146,6 @@ def test_on_slurm_with_a_cancelled_and_a_timed_out_job(tmp_path, undisturbed, cl
     assert on_gpu == {"embed_slides", "train_fold"}
     assert not [comment for comment, *_ in jobs if comment.startswith(("rule_cohort", "rule_report"))], "not grouped"
     attempts = [(state, memory) for comment, _, state, memory in jobs if "embed_slides" in comment]
-    assert [state for state, _ in attempts] == ["CANCELLED", "TIMEOUT", "COMPLETED"] and len(
+    assert [state for state, _ in attempts] == ["PREEMPTED", "TIMEOUT", "COMPLETED"] and len(
         {memory for _, memory in attempts}
     ) == 3

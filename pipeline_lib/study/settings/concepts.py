@@ -35,6 +35,11 @@ class MapSettings(Section):
     def detects_cells(self) -> bool:
         return False
 
+    @property
+    def expected_concepts(self) -> int:
+        """Before the map is made. Files seldom hold more classes than this."""
+        return 7
+
     def new_names(self, names: Sequence[str]) -> list[str | None]:
         """What `rename` and `ignore` make of each name."""
         renamed = {name_key(old): new for old, new in self.rename.items()}
@@ -160,6 +165,10 @@ class ClusterMap(MapSettings):
     """Number of clusters."""
 
     fitted = True
+
+    @property
+    def expected_concepts(self) -> int:
+        return min(self.count, MOST_CONCEPTS)
 
 
 class TableMap(MapSettings):

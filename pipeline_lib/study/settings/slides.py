@@ -51,7 +51,7 @@ class FeatureSettings(Section):
     """How patches become vectors."""
 
     backbone: str = "midnight"
-    """A preset, any timm name, or a local folder."""
+    """A preset, any timm name, a local folder, or your own function as `file.py:name`."""
     weights: str | None = None
     """A local checkpoint or folder to load in place of the preset's download."""
     mean: tuple[float, float, float] | None = None
@@ -67,7 +67,7 @@ class FeatureSettings(Section):
     grid: bool = False
     """Also store each patch's feature grid, for ProtoMIL's prototypical parts."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """`auto` uses 16 bits where the hardware has them."""
+    """`auto` uses 16 bits where the hardware has them, and then stays the same for the whole set."""
     batch_size: int | None = Field(None, ge=1, le=4096)
     """Patches per batch. Default: 128 on a GPU, 4 per core on a CPU."""
     compile: bool = False
