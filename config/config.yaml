@@ -10,7 +10,7 @@ concepts:
   cells: {source: cells}
   lesion: {source: annotations, target: [Tumor]}
 explain:
-  benign: [Connective, Normal]
+  benign: [Connective]  # not Normal: outside the lesion lies the inflammation, which does decide
 cohort:
   compare: [age]
   time_unit: months

@@ -40,7 +40,9 @@ def test_generated_files_are_current():
 
 
 def test_every_config_in_the_manual_is_valid():
-    configs = [parse_config({"samples": "s"} | yaml.safe_load(block)) for block in blocks("yaml")]
+    given = [yaml.safe_load(block) for block in blocks("yaml")]
+    # A package must exist to be named. Its own tests apply one by such a config.
+    configs = [parse_config({"samples": "s"} | config) for config in given if "package" not in config]
     configs += [read_config(path) for path in (root() / "config").glob("*.yaml")]
     assert len(configs) > 10
 

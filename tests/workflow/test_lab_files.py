@@ -76,4 +76,6 @@ def test_one_vector_per_slide_is_trained_on_and_not_explained(tmp_path):
     study.config_file.write_text(study.config_file.read_text().replace("table", "clusters"))
     assert "explain is left out: each slide has one vector" in study.run()
     assert study.table("metrics").query("metric == 'auroc'")["value"].item() > 0.9
-    assert study.table("headlines").empty and "They are not explained" in (tmp_path / "results/report.html").read_text()
+    assert (
+        study.table("headlines").empty and "models are not explained" in (tmp_path / "results/report.html").read_text()
+    )
