@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test test-all lint generate
+.PHONY: install demo test test-all lint generate gpu-check
 
 install: .venv/installed
 
@@ -31,6 +31,9 @@ lint: install resources/demo/samples.tsv
 	$(BIN)/lint-imports
 	$(BIN)/snakefmt --check workflow rules pipeline_lib/cli/template
 	$(BIN)/snakemake --lint
+
+gpu-check: install
+	@$(BIN)/python benchmarks/gpu_check.py
 
 generate: install
 	$(BIN)/python docs/generate.py

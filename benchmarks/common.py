@@ -1,5 +1,6 @@
 """What the benchmarks share. Public data are found through SLIDELOGIC_DATA."""
 
+import json
 import os
 import subprocess
 import sys
@@ -40,11 +41,20 @@ def measured(command: list[Any], cwd: Path | None = None) -> tuple[float, float,
     return time.perf_counter() - started, usage.ru_maxrss / 1024, output
 
 
-def workflow(folder: Path, config: dict[str, Any], *arguments: str) -> tuple[float, float, str]:
+def tool_result(tool: str, slide: Path, backbone: Any, scratch: str, python: str = sys.executable) -> dict[str, Any]:
+    output = measured([python, Path(__file__).with_name("embedders.py"), tool, slide, backbone, scratch])[2]
+    return json.loads(output.partition("RESULT")[2].splitlines()[0])
+
+
+def workflow(
+    folder: Path, config: dict[str, Any], *arguments: str, checkout: Path | None = None
+) -> tuple[float, float, str]:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     snakemake = Path(sys.executable).with_name("snakemake")
-    return measured([snakemake, *arguments, "-s", root() / "workflow/Snakefile", "--configfile", "config.yaml"], folder)
+    program = ["env", f"PYTHONPATH={checkout}", snakemake] if checkout else [snakemake]
+    snakefile = (checkout or root()) / "workflow/Snakefile"
+    return measured([*program, *arguments, "-s", snakefile, "--configfile", "config.yaml"], folder)
 
 
 def table(folder: Path, name: str) -> pd.DataFrame:

@@ -51,9 +51,8 @@ class Plain(torch.nn.Module):
         else:
             import timm
 
-            self.model = timm.create_model(
-                f"{backbone}.a1_in1k" if "." not in backbone else backbone, pretrained=True, num_classes=0
-            )
+            name = f"local-dir:{backbone}" if Path(backbone).is_dir() else f"{backbone}.a1_in1k"
+            self.model = timm.create_model(name, pretrained=True, num_classes=0)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.model(images).last_hidden_state[:, 0] if self.is_vit else self.model(images)

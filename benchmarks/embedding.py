@@ -1,29 +1,23 @@
 """Slides to features, beside OpenSlide, a DataLoader loop and LazySlide."""
 
 import argparse
-import json
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 import openslide
 
-from common import best_seconds, data, measured, table, workflow
+from common import best_seconds, data, table, tool_result, workflow
 from mosaics import mosaic_slide
+from pipeline_lib import root
 from pipeline_lib.geometry.patches import Patches
 from pipeline_lib.slides.patches import PatchReader
 from pipeline_lib.slides.slide import open_slide
 from pipeline_lib.slides.tiling import tile_slide
 
 SLIDES = Path(tempfile.gettempdir()) / "slidelogic-benchmark"
-
-
-def _tool(python: str, *arguments: Any) -> dict[str, Any]:
-    output = measured([python, Path(__file__).with_name("embedders.py"), *arguments])[2]
-    return json.loads(output.partition("RESULT")[2].splitlines()[0])
 
 
 def _patches(path: Path) -> Patches:
@@ -71,7 +65,7 @@ def speed(peer: str | None) -> None:
                 tools = {"ours": sys.executable, "loop": sys.executable, "loop-16bit": sys.executable} | (
                     {"lazyslide": peer} if peer else {}
                 )
-                found = {tool: _tool(python, tool, slide, backbone, scratch) for tool, python in tools.items()}
+                found = {tool: tool_result(tool, slide, backbone, scratch, python) for tool, python in tools.items()}
             rates = {tool: own["patches"] / own["seconds"] for tool, own in found.items()} | {
                 "model alone": found["ours"]["model_alone"]
             }
@@ -92,9 +86,36 @@ def through_workflow(_: str | None) -> None:
             print(f"{count} slides, {patches} patches: {seconds:.1f} s, {patches / seconds:.1f}/s", flush=True)
 
 
+def against_release(release: str | None) -> None:
+    """`snakemake features` with a real ViT-B, start-up and trial included, and how far the features differ."""
+    from huggingface_hub import snapshot_download
+
+    from pipeline_lib.features.fidelity import cosines
+    from pipeline_lib.features.store import Store
+
+    assert release, "--release is needed"
+    weights = snapshot_download("google/vit-base-patch16-224", allow_patterns=["*.json", "*.safetensors"])
+    config, features = {"samples": "samples.tsv", "features": {"backbone": weights}}, []
+    slides = [mosaic_slide(SLIDES, 7680, 7680, 0.499), data("scanner/CMU-1-Small-Region.svs")]
+    for checkout in (Path(release).absolute(), root()):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "samples.tsv").write_text("path\n" + "".join(f"{slide}\n" for slide in slides))
+            seconds = workflow(folder, config, "features", "--cores", "all", checkout=checkout)[0]
+            stores = [Store(path) for path in sorted(folder.glob("results/features/*/*.zarr"))]
+            features.append(
+                {(at, *xy): row for at, own in enumerate(stores) for xy, row in zip(own.coords, own.array())}
+            )
+            print(f"{checkout}: {len(features[-1])} patches in {seconds:.1f} s, {stores[0].attributes['precision']}")
+    shared = features[0].keys() & features[1].keys()
+    near = cosines(*(np.stack([own[place] for place in shared]) for own in features))
+    print(f"cosine of {len(near)} patches: worst {near.min():.4f}, median {np.median(near):.4f}")
+
+
 def fidelity(_: str | None) -> None:
     """The worst cosine similarity to float32."""
     from pipeline_lib.features.encoder import Encoder
+    from pipeline_lib.features.fidelity import cosines
     from pipeline_lib.study.settings.slides import FeatureSettings
 
     batches = []
@@ -104,9 +125,13 @@ def fidelity(_: str | None) -> None:
             batches.append(PatchReader(slide, patches, 224).read(range(min(250, len(patches)))).pixels)
     for backbone in ("resnet18", "resnet50", "dinov2-small"):
         encoder = Encoder(FeatureSettings(backbone=backbone))
-        fast, exact = (each(np.concatenate(batches))[0].astype(float) for each in (encoder, encoder.in_float32()))
-        cosines = (fast * exact).sum(1) / np.linalg.norm(fast, axis=1) / np.linalg.norm(exact, axis=1)
-        print(f"{backbone} in {encoder.dtype}: worst of {len(cosines)} patches {cosines.min():.4f}", flush=True)
+        fast, exact = (
+            each(np.concatenate(batches))[0].astype(float) for each in (encoder, encoder.in_precision("float32"))
+        )
+        print(
+            f"{backbone} in {encoder.precision}: worst of {len(fast)} patches {cosines(fast, exact).min():.4f}",
+            flush=True,
+        )
 
 
 def tiling(peer: str | None) -> None:
@@ -115,7 +140,7 @@ def tiling(peer: str | None) -> None:
     print(f"ours: {best_seconds(lambda: _patches(path)):.2f} s for {len(_patches(path))} patches")
     if peer:
         with tempfile.TemporaryDirectory() as scratch:
-            print("LazySlide:", _tool(peer, "lazyslide", path, "", scratch))
+            print("LazySlide:", tool_result("lazyslide", path, "", scratch, peer))
 
 
 def memory(_: str | None) -> None:
@@ -138,9 +163,12 @@ def memory(_: str | None) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (reading, speed, through_workflow, fidelity, tiling, memory)}
+    parts = {
+        part.__name__: part for part in (reading, speed, through_workflow, against_release, fidelity, tiling, memory)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--lazyslide", help="the Python of an environment that has LazySlide")
+    parser.add_argument("--release", help="a checkout of an earlier release")
     options = parser.parse_args()
-    parts[options.part](options.lazyslide)
+    parts[options.part](options.release if options.part == "against_release" else options.lazyslide)

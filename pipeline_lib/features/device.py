@@ -51,9 +51,9 @@ def has_bfloat16(device: torch.device) -> bool:
     return any(check() for check in checks)
 
 
-def choose_precision(setting: str, device: torch.device, *, on_gpu: str = "float16") -> torch.dtype:
-    if setting == "auto" and device.type == "cuda":
-        setting = on_gpu if has_bfloat16(device) else "float16"
-    elif setting == "auto":
-        setting = "bfloat16" if has_bfloat16(device) else "float32"
-    return getattr(torch, setting)
+def choose_precision(setting: str, device: torch.device, *, on_gpu: str = "float16") -> str:
+    if setting != "auto":
+        return setting
+    if device.type == "cuda":
+        return on_gpu if has_bfloat16(device) else "float16"
+    return "bfloat16" if has_bfloat16(device) else "float32"

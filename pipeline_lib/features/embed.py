@@ -47,9 +47,11 @@ def embed_slide(
             store.attributes |= {**encoder.description, **scale, "slide_mpp": slide.mpp, "patch_size": encoder.size}
             store.attributes |= {"damaged": len(patches) - kept, "seconds": time.monotonic() - started, **attributes}
     except NotFinite:
-        if encoder.dtype == torch.float32:
+        if encoder.precision == "float32":
             raise SlideError("not finite", "the backbone gave infinite or undefined features, in float32 too") from None
-        return embed_slide(slide, patches, encoder.in_float32(), path, threads=threads, attributes=attributes)
+        return embed_slide(
+            slide, patches, encoder.in_precision("float32"), path, threads=threads, attributes=attributes
+        )
     return Store(path)
 
 

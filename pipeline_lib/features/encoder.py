@@ -12,8 +12,10 @@ from torch.fx.experimental.optimization import fuse
 
 from pipeline_lib.features.backbones import backbone_for
 from pipeline_lib.features.device import choose_device, choose_precision
+from pipeline_lib.features.eight_bits import has_eight_bit_products, quantise
 from pipeline_lib.features.networks import build_network
 from pipeline_lib.features.weights import Weights, fetch_weights
+from pipeline_lib.study.errors import StudyError
 from pipeline_lib.study.settings.slides import FeatureSettings
 
 SMALLEST_INPUT = 128  # below this, the last layers of a convolutional network see mostly padding
@@ -58,14 +60,21 @@ class Encoder:
         self.settings, self.size, self.device = settings, size, choose_device(device)
         self.weights = weights or fetch_weights(settings)
         backbone = backbone_for(settings)
-        self.dtype = choose_precision(settings.precision, self.device, on_gpu=backbone.half)
+        self.precision = choose_precision(settings.precision, self.device, on_gpu=backbone.half)
+        self.dtype = torch.float32 if self.precision == "int8" else getattr(torch, self.precision)
         on_cpu, reduced = self.device.type == "cpu", self.dtype != torch.float32
         # On a CPU, plain bfloat16 products are twice as fast as the fused attention kernel.
         network = build_network(
             backbone, Path(self.weights.path), grid=settings.grid, fused_attention=not (on_cpu and reduced)
         )
+        self.is_transformer = network.is_transformer
+        if self.precision == "int8":
+            if not self.is_transformer:
+                raise StudyError('config, features.precision: "int8" is for plain vision transformers. Use "auto".')
+            quantise(network, packed=on_cpu and has_eight_bit_products())
         self.side = network.side or settings.input_size or max(size, SMALLEST_INPUT)
-        self.batch_size = settings.batch_size or (max(1, CPU_BATCH_PIXELS // self.side**2) if on_cpu else GPU_BATCH)
+        pixels = CPU_BATCH_PIXELS // 2 if self.precision == "int8" else CPU_BATCH_PIXELS
+        self.batch_size = settings.batch_size or (max(1, pixels // self.side**2) if on_cpu else GPU_BATCH)
         mean, std = settings.mean or network.normalisation[0], settings.std or network.normalisation[1]
         self.description = {
             "backbone": settings.backbone,
@@ -73,7 +82,7 @@ class Encoder:
             "weight_revision": self.weights.revision,
             "pooling": backbone.pooling,
             "normalisation": {"mean": list(mean), "std": list(std), "stain": settings.stain},
-            "precision": str(self.dtype).removeprefix("torch."),
+            "precision": self.precision,
             "input_size": self.side,
         }
         self._scale = (1 / (255 * torch.tensor(std))).to(self.device).repeat(self.side)
@@ -105,8 +114,10 @@ class Encoder:
             torch.jit.enable_onednn_fusion(True)
             return torch.jit.freeze(torch.jit.trace(network.eval(), example, check_trace=False))
 
-    def in_float32(self) -> "Encoder":
-        settings = self.settings.model_copy(update={"precision": "float32"})
+    def in_precision(self, precision: str) -> "Encoder":
+        if precision == self.precision:
+            return self
+        settings = self.settings.model_copy(update={"precision": precision})
         return Encoder(settings, size=self.size, device=self.device.type, weights=self.weights)
 
     def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
@@ -130,7 +141,7 @@ class Encoder:
             batch = torch.cat([batch, batch[:1].expand(length - len(batch), -1, -1, -1)])
         if self.device.type == "cuda":
             batch = batch.pin_memory().to(self.device, non_blocking=True)
-        stored = torch.float32 if self.dtype == torch.float32 else torch.float16
+        stored = torch.float32 if self.precision == "float32" else torch.float16
         with torch.no_grad(), torch.autocast(self.device.type, self.dtype if self._autocast else None, self._autocast):
             return [output[: len(pixels)].to(stored).cpu().numpy() for output in self._run(self._normalised(batch))]
 

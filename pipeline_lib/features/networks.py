@@ -31,6 +31,8 @@ class Network(nn.Module):
     """The input size, if the network needs one."""
     is_resnet = False
     """A ResNet of nothing but plain layers, which can be fused."""
+    is_transformer = False
+    """A plain vision transformer, whose linear layers can be replaced."""
 
     def __init__(self, model: Any, backbone: Backbone, *, grid: bool) -> None:
         super().__init__()
@@ -50,6 +52,7 @@ class TimmNetwork(Network):
         self.normalisation = backbone.normalisation or (config["mean"], config["std"])
         layers = (type(module) for module in model.modules() if not list(module.children()))
         self.is_resnet = isinstance(model, timm.models.ResNet) and set(layers) <= PLAIN_LAYERS
+        self.is_transformer = type(model) is VisionTransformer
         if hasattr(model, "num_prefix_tokens") or config.get("fixed_input_size") or backbone.stage:
             self.side = getattr(getattr(model, "patch_embed", None), "img_size", config["input_size"])[-1]
         if backbone.stage:
@@ -89,15 +92,33 @@ class OwnNetwork(Network):
         return (vectors,)
 
 
+class ForClassToken(nn.Module):
+    """Wraps the last block's MLP, whose other tokens nothing reads."""
+
+    def __init__(self, layers: nn.Module) -> None:
+        super().__init__()
+        self.layers = layers
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.layers(tokens[:, :1])
+
+
 def build_network(backbone: Backbone, weights: Path, *, grid: bool = False, fused_attention: bool = True) -> Network:
     build = {"timm": _from_timm, "transformers": _from_transformers, "python": _from_function}[backbone.library]
     try:
-        return build(backbone, weights, grid, fused_attention).eval().requires_grad_(False)
+        network = build(backbone, weights, grid, fused_attention)
     except (RuntimeError, ValueError, KeyError, OSError, SafetensorError, pickle.UnpicklingError) as error:
         cause = " ".join(str(error).split())[:300]
         raise StudyError(
             f"{weights}: these weights do not fit the backbone ({cause}). Check features.backbone."
         ) from None
+    reads_patch_tokens = (
+        grid or backbone.pooling == "class+mean" or getattr(network.model, "global_pool", "token") != "token"
+    )
+    if network.is_transformer and not reads_patch_tokens:
+        for name in [name for name, _ in network.named_modules() if name.endswith(".mlp")][-1:]:
+            network.set_submodule(name, ForClassToken(network.get_submodule(name)))
+    return network.eval().requires_grad_(False)
 
 
 def _lone_file(weights: Path) -> Path:
@@ -150,6 +171,7 @@ def _from_transformers(backbone: Backbone, weights: Path, grid: bool, fused_atte
     if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
         raise ValueError(f"{len(missing)} tensors are missing, such as {missing[0]}")
     network = TransformersNetwork(model, backbone, grid=grid)
+    network.is_transformer = model.config.model_type in ("vit", "dinov2", "dinov2_with_registers")
     stated = read_record(weights / "preprocessor_config.json")
     own = (stated["image_mean"], stated["image_std"]) if "image_mean" in stated else IMAGENET
     network.normalisation = backbone.normalisation or own

@@ -1,6 +1,6 @@
 """One precision for all stores of a feature set, whichever node makes them."""
 
-import os
+import tempfile
 from collections import Counter
 from contextlib import suppress
 from itertools import islice
@@ -19,7 +19,11 @@ def stored_precision(feature_set: Path) -> str | None:
 
 
 def agreed_precision(marker: Path, proposal: str) -> str:
-    """The first job's proposal. A link is made in one step, also on a network file system."""
-    with suppress(FileExistsError):
-        marker.symlink_to(proposal)
-    return os.readlink(marker)  # noqa: PTH115 - it is a word, not a path
+    """The first job's proposal. No folder can be renamed over one that holds a file, also on a network file system."""
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=marker.parent) as scratch, suppress(OSError):
+        own = Path(scratch, "proposal")
+        own.mkdir()
+        (own / "precision").write_text(proposal)
+        own.rename(marker)
+    return (marker / "precision").read_text()

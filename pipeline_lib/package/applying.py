@@ -23,6 +23,7 @@ from pipeline_lib.explain.queries import query_space
 from pipeline_lib.features.device import choose_device
 from pipeline_lib.features.embed import embed_slide
 from pipeline_lib.features.encoder import Encoder
+from pipeline_lib.features.fidelity import is_faster_in_eight_bits
 from pipeline_lib.features.folder import FeatureOrigin
 from pipeline_lib.features.importing import import_features
 from pipeline_lib.features.store import Store
@@ -96,7 +97,10 @@ class Predictor:
     def _encoder(self) -> Encoder:
         features = self.package.features
         weights = fetch_same_weights(self.config.features, features.weight_revision, features.weights_checksum)
-        return Encoder(self.config.features, size=self.config.tiles.size, device=self.device.type, weights=weights)
+        settings = self.config.features
+        if features.precision == "int8" and is_faster_in_eight_bits(self.device):
+            settings = settings.model_copy(update={"precision": "int8"})
+        return Encoder(settings, size=self.config.tiles.size, device=self.device.type, weights=weights)
 
     def apply(self, file: Path | str, *, mpp: float | None = None, **files: Path | str) -> Applied:
         """`file` is a slide or a file of features. `files` are those that maps read, by the sheet's column."""

@@ -223,6 +223,7 @@ class SlidePlan:
             folder=self.folder,
             imported=self.imported,
             slides=len(self.samples),
+            packaged_precision=self.package.features.precision if self.package else None,
         )
         per_job = IMPORTED_PER_JOB if self.imported else self.features.slides_per_job
         return in_batches(step, self.unembedded, per_job, self.results / "batches/features")

@@ -1,6 +1,5 @@
 """The steps of `features` that fill stores."""
 
-import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from pipeline_lib.features.backbones import backbone_for
 from pipeline_lib.features.folder import Outcome, mask_digest
-from pipeline_lib.features.precision import agreed_precision, stored_precision
 from pipeline_lib.features.renewing import renew_store
 from pipeline_lib.features.store import Store
 from pipeline_lib.geometry.patches import Patches
@@ -22,7 +19,7 @@ from pipeline_lib.stages.progress import PROGRESS
 from pipeline_lib.steps.manifest import READER_VERSION, TileRecord, find_outcome, find_tiles, tiles_file
 from pipeline_lib.steps.slides import Download, Embedding, PendingSlide
 from pipeline_lib.storage.arrays import Arrays
-from pipeline_lib.storage.files import read_json, remove, write_json
+from pipeline_lib.storage.files import remove, write_json
 from pipeline_lib.study.errors import SlideError
 
 
@@ -80,53 +77,25 @@ def _new_store(settings: Embedding, slide: PendingSlide) -> Iterator[tuple[Path,
     remove(folder.failure(slide.slide_id))
 
 
-def _precision_of_the_set(settings: Embedding, natural: str) -> str:
-    """`natural` is this node's. It may start a set, or replace one that is embedded anew and that nobody shares."""
-    redone = [slide.redo for batch in settings.batches for slide in batch]
-    stored = (
-        None
-        if all(redone) and len(redone) == settings.slides and not settings.folder.shared
-        else stored_precision(settings.folder.path)
-    )
-    markers = settings.tiles_folder.parents[1] / "batches" / "features"
-    markers.mkdir(parents=True, exist_ok=True)
-    precision = agreed_precision(markers / f"precision.{settings.run}", stored or natural)
-    if precision != natural:
-        logging.warning(
-            "This node embeds in %s like the other slides, although %s may be faster on it.", precision, natural
-        )
-    return precision
-
-
 def _start_embedding(
     settings: Embedding, patch_sizes: dict[str, int], weights: Path, device: str, threads: int
 ) -> Work:
     # Imported in the child, so that the process that watches it stays small and starts at once.
-    from pipeline_lib.features.device import choose_precision, device_for_job
     from pipeline_lib.features.embed import embed_slide
-    from pipeline_lib.features.encoder import Encoder
-    from pipeline_lib.features.weights import Weights
     from pipeline_lib.slides.slide import open_slide
+    from pipeline_lib.stages.set_encoder import SetEncoder
 
     def patches_of(slide: str) -> Patches:
         return Patches(Arrays(tiles_file(settings.tiles_folder, slide, ".npz"))["kept"], patch_sizes[slide])
 
-    chosen, features = device_for_job(device), settings.features
-    if features.precision == "auto":
-        natural = str(choose_precision("auto", chosen, on_gpu=backbone_for(features).half)).removeprefix("torch.")
-        features = features.model_copy(update={"precision": _precision_of_the_set(settings, natural)})
-    encoder = Encoder(
-        features,
-        size=settings.patch_size,
-        device=chosen.type,
-        weights=Weights(**read_json(weights)),
-    )
+    total = sum(len(patches_of(slide)) for slide in patch_sizes)
+    set_encoder = SetEncoder(settings, weights, device, patches=total)
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
-    bar = tqdm(desc="Embedding", total=sum(len(patches_of(slide)) for slide in patch_sizes), unit="patch", **PROGRESS)
+    bar = tqdm(desc="Embedding", total=total, unit="patch", **PROGRESS)
 
-    def can_be_renewed(stored: Outcome) -> bool:
+    def can_be_renewed(stored: Outcome, revision: str) -> bool:
         """Stain normalisation is fitted to all patches together, so none of its rows can stay."""
-        return settings.features.stain == "none" and stored.weight_revision == encoder.description["weight_revision"]
+        return settings.features.stain == "none" and stored.weight_revision == revision
 
     def embed(pending: PendingSlide) -> None:
         patches = patches_of(pending.slide_id)
@@ -134,6 +103,7 @@ def _start_embedding(
             open_slide(pending.files["path"], mpp=pending.mpp, default_mpp=pending.default_mpp) as slide,
             _new_store(settings, pending) as (path, marks),
         ):
+            encoder = set_encoder.for_slide(slide, patches)
             marks["mask"] = mask = mask_digest(patches.coords.astype("<i8").tobytes())
             stored = settings.folder.outcome(pending.slide_id, pending.key)
             if stored and stored.patches:
@@ -145,7 +115,7 @@ def _start_embedding(
                     slide, chosen, encoder, store, threads=threads, attributes=marks, progress=bar.update
                 )
 
-            if stored and stored.patches and not pending.redo and can_be_renewed(stored):
+            if stored and stored.patches and not pending.redo and can_be_renewed(stored, encoder.weights.revision):
                 renew_store(Store(path), patches, embed_into, marks)
             else:
                 embed_into(patches, path)

@@ -98,6 +98,7 @@ class Embedding(BatchedStep):
     imported: bool
     slides: int = 0
     """On the sheet."""
+    packaged_precision: str | None = None
 
     forced_by = FEATURE_RULES
 

@@ -66,10 +66,10 @@ class FeatureSettings(Section):
     """Stain normalisation, fitted to each slide."""
     grid: bool = False
     """Also store each patch's feature grid, for ProtoMIL's prototypical parts."""
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """`auto` uses 16 bits where the hardware has them, and then stays the same for the whole set."""
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
+    """`auto` uses 16 or 8 bits where they are faster and faithful, and then stays the same for the whole set."""
     batch_size: int | None = Field(None, ge=1, le=4096)
-    """Patches per batch. Default: 128 on a GPU, 4 per core on a CPU."""
+    """Patches per batch. Default: 128 on a GPU, 2 to 4 per core on a CPU."""
     compile: bool = False
     """Use `torch.compile`, which needs a C++ compiler and repays only long jobs. ResNets are fused without it."""
     folder: str | None = None
