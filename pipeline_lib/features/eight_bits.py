@@ -13,7 +13,10 @@ from scipy.linalg import hadamard
 from torch import Tensor, nn
 from torch.nn import functional
 
-ROTATED_TOGETHER = 32
+from pipeline_lib.features.networks import ForClassToken
+
+ROTATED_TOGETHER = 128
+"""Blocks of 32 are a tenth faster, but the worst patches then have nearly twice the error."""
 LARGEST, ZERO = 127, 128
 """Inputs are unsigned, as the instructions want them, and so are shifted by ZERO."""
 _latest = threading.local()
@@ -43,7 +46,9 @@ class EightBitLinear(nn.Module):
 
 def quantise(network: nn.Module, *, packed: bool) -> None:
     """Replaces the linear layers. Unless `packed`, the same numbers come from float32 products."""
-    layers = [name for name, module in network.named_modules() if type(module) is nn.Linear]
+    # What only the class token passes is cheap, and its errors would go straight into the features.
+    exact = {layer for part in network.modules() if isinstance(part, ForClassToken) for layer in part.modules()}
+    layers = [name for name, module in network.named_modules() if type(module) is nn.Linear and module not in exact]
     for name in layers:
         network.set_submodule(name, EightBitLinear(network.get_submodule(name), packed=packed))  # type: ignore[arg-type]
 

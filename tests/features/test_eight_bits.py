@@ -43,7 +43,7 @@ def test_other_networks_are_refused():
 
 def small_transformer(folder, *, fragile=False):
     torch.manual_seed(0)
-    sizes = {"embed_dim": 64, "depth": 1, "num_heads": 1}
+    sizes = {"embed_dim": 64, "depth": 2, "num_heads": 1}
     model = timm.create_model("vit_tiny_patch16_224", num_classes=0, **sizes)
     if fragile:  # one huge channel that the next layer ignores, and that leaves the others no resolution
         with torch.no_grad():

@@ -345,7 +345,7 @@ def test_status_shows_what_tiling_left_out(tmp_path):
 def test_a_users_rule_takes_our_table(study):
     with (study.folder / "workflow/Snakefile").open("a") as file:
         file.write(OWN_RULE)
-    study.configure(positive="no")
+    study.configure(seed=1)
     shutil.rmtree(study.folder / ".snakemake")
     before = study.tables()["metrics.tsv"]
     assert "rule mine" in study.run("mine")
