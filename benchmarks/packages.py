@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from common import data, table, workflow
+from pipeline_lib.metrics.shift import Summary, fit_reference, summarise
+from pipeline_lib.stages.shift import MOST_DEVIATIONS
 
 KEYS = {
     "predictions": ["endpoint", "model", "slide_id"],
@@ -46,6 +49,18 @@ def marked(title: str, folder: Path) -> None:
     print(f"{title}: {shift['unfamiliar'].sum()} of {len(shift)} slides are marked", flush=True)
 
 
+def marks_alone(rows: pd.DataFrame, far: pd.Series, strange: pd.DataFrame) -> None:
+    """From the features' files, without training any model."""
+
+    def summaries(sheet: pd.DataFrame) -> list[Summary]:
+        arrays = (np.load(file) if file.suffix == ".npy" else torch.load(file).numpy() for file in sheet["features"])
+        return [summarise(features, deviations=MOST_DEVIATIONS // (~far).sum()) for features in arrays]
+
+    reference = fit_reference(summaries(rows[~far]), rows[~far]["patient_id"].tolist())
+    for title, sheet in {"held out": rows[far], "other tissue": strange}.items():
+        print(f"{title}: {(reference.distances(summaries(sheet)) > 1).sum()} of {len(sheet)} slides are marked")
+
+
 def trial(folder: Path, rows: pd.DataFrame, far: pd.Series, config: dict[str, Any], strange: pd.DataFrame) -> None:
     sender, applying = folder / "sender", {"package": str(folder / "sent")}
     run(sender, rows.assign(cohort=np.where(far, "far", "")), config, "package")
@@ -68,6 +83,7 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=["lung", "colon"])
     parser.add_argument("--folds", type=int, default=3)
     parser.add_argument("--keep", type=Path)
+    parser.add_argument("--marks", action="store_true", help="for lung, only count the unfamiliar slides")
     options = parser.parse_args()
     rows, random, train = sheet_of(options.study), np.random.default_rng(20), {"train": {"folds": options.folds}}
     with tempfile.TemporaryDirectory() as scratch:
@@ -76,7 +92,13 @@ if __name__ == "__main__":
             sites = random.permutation(rows["site"].unique())
             endpoints = {"subtype": {"label": "label"}, "os": {"time": "time", "event": "event"}}
             far = rows["site"].isin(sites[: len(sites) // 3])
-            trial(folder, rows, far, train | {"endpoints": endpoints}, sheet_of("glioma"))
+            if options.marks:
+                patients = random.permutation(rows["patient_id"].unique())
+                for split, held_out in {"sites": far, "patients": rows["patient_id"].isin(patients[::3])}.items():
+                    print(f"Without a third of the {split}")
+                    marks_alone(rows, held_out, sheet_of("glioma"))
+            else:
+                trial(folder, rows, far, train | {"endpoints": endpoints}, sheet_of("glioma"))
         else:
             config = {
                 "positive": "epithelial",
