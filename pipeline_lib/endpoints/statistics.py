@@ -69,9 +69,9 @@ class Statistics(ABC):
         """The column that stands for a slide in the report, and its heading."""
         return self.score_columns[0], self.score_columns[0]
 
-    @abstractmethod
     def scores(self, answers: Answers) -> np.ndarray:
         """Slides × `score_columns`."""
+        return answers.predictions[:, None]
 
     def target_cells(self, target: tuple[float, ...]) -> tuple[Any, ...]:
         return target
@@ -79,9 +79,9 @@ class Statistics(ABC):
     @abstractmethod
     def target_text(self, target: tuple[float, ...]) -> str: ...
 
-    @abstractmethod
     def threshold(self, validation: Callable[[], pd.DataFrame], origin: float) -> float:
         """For one fold's calls, on the scale of the scores."""
+        return origin
 
     def calls(self, patients: pd.DataFrame) -> np.ndarray:
         return np.where(patients[self.score_columns[0]] > patients["threshold"], self.classes[1], self.classes[0])

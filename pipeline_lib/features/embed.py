@@ -74,9 +74,8 @@ def _embedded(reader: PatchReader, encoder: Encoder, threads: int) -> Iterator[t
 
 
 def _stain_normaliser(reader: PatchReader) -> Macenko:
-    spread = np.unique(np.linspace(0, len(reader.patches) - 1, STAIN_SAMPLE).astype(int))
     try:
-        return Macenko.fit(reader.read(spread).pixels[:, ::2, ::2])
+        return Macenko.fit(reader.read_spread(STAIN_SAMPLE).pixels[:, ::2, ::2])
     except ValueError as error:
         raise SlideError("no stain", f"its stain cannot be normalised: {error}") from None
 

@@ -35,6 +35,10 @@ class PatchReader:
         self._to_srgb = to_srgb(profile) if profile else None
         self._read = slide.source.reader(patches.side / size, rows=patches.side)
 
+    def read_spread(self, count: int) -> Batch:
+        """Up to `count` patches, evenly spaced through the slide."""
+        return self.read(np.unique(np.linspace(0, len(self.patches) - 1, count).astype(int)))
+
     def read(self, indices: Iterable[int] | np.ndarray) -> Batch:
         wanted = np.fromiter(indices, np.int64)
         pixels = np.empty((len(wanted), self.size, self.size, 3), np.uint8)

@@ -3,8 +3,6 @@
 import logging
 from pathlib import Path
 
-import numpy as np
-
 from pipeline_lib.features.backbones import backbone_for
 from pipeline_lib.features.device import choose_precision, device_for_job
 from pipeline_lib.features.encoder import Encoder
@@ -48,8 +46,7 @@ class SetEncoder:
         if self._on_trial:
             encoder = self._encoder
             reader = PatchReader(slide, patches, encoder.side, colour_profile=encoder.settings.colour_profile)
-            spread = np.unique(np.linspace(0, len(patches) - 1, TRIAL_PATCHES).astype(int))
-            encoder = in_eight_bits_if_faithful(encoder, reader.read(spread).pixels)
+            encoder = in_eight_bits_if_faithful(encoder, reader.read_spread(TRIAL_PATCHES).pixels)
             self._encoder = encoder.in_precision(agreed_precision(self._marker, encoder.precision))
             self._on_trial = False
         return self._encoder

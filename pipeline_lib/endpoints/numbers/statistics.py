@@ -9,7 +9,7 @@ import pandas as pd
 
 from pipeline_lib.endpoints.numbers.learning import VALUE_STRATA
 from pipeline_lib.endpoints.objective import quantile_bins
-from pipeline_lib.endpoints.statistics import Answers, Statistics, metric_rows
+from pipeline_lib.endpoints.statistics import Statistics, metric_rows
 from pipeline_lib.metrics.correlation import mean_absolute_error, pearson, r_squared, spearman
 from pipeline_lib.metrics.proportions import Estimate
 from pipeline_lib.metrics.resampling import Resamples, correlation_interval, percentile_interval
@@ -56,14 +56,8 @@ class NumberStatistics(Statistics):
     def shown_score(self) -> tuple[str, str]:
         return "predicted", f"predicted {self.endpoint.settings.columns['value']}"
 
-    def scores(self, answers: Answers) -> np.ndarray:
-        return answers.predictions[:, None]
-
     def target_text(self, target: tuple[float, ...]) -> str:
         return f"{target[0]:g}"
-
-    def threshold(self, validation: Callable[[], pd.DataFrame], origin: float) -> float:
-        return origin
 
     def figure(self, patients: pd.DataFrame, weights: np.ndarray) -> np.ndarray:
         return _on_rows(pearson, patients, weights)

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from pipeline_lib.endpoints.statistics import Answers, Statistics, metric_rows
+from pipeline_lib.endpoints.statistics import Statistics, metric_rows
 from pipeline_lib.metrics.concordance import auroc_at, harrell, uno
 from pipeline_lib.metrics.cox import HELD_OUT_FACTOR, adjusted_cox, kaplan_meier
 from pipeline_lib.metrics.proportions import Estimate
@@ -52,14 +52,8 @@ class SurvivalStatistics(Statistics):
     def _settings(self) -> SurvivalSettings:
         return cast(SurvivalSettings, self.endpoint.settings)
 
-    def scores(self, answers: Answers) -> np.ndarray:
-        return answers.predictions[:, None]
-
     def target_text(self, target: tuple[float, ...]) -> str:
         return f"{'event' if target[1] else 'censored'} at {target[0]:g}"
-
-    def threshold(self, validation: Callable[[], pd.DataFrame], origin: float) -> float:
-        return origin
 
     def figure(self, patients: pd.DataFrame, weights: np.ndarray) -> np.ndarray:
         return _on_rows(harrell, patients, weights)
